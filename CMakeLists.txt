@@ -3,6 +3,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Multi-node PyTorch training for C++")
 
 option(LOCKSTEP_BUILD_TESTS "Build the tests and examples" OFF)
+option(LOCKSTEP_UNITY "Compile each folder as one file. OFF shows missing includes" ON)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -13,14 +14,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/Dependencies.cmake)
-include(cmake/Layers.cmake)
+include(cmake/Wings.cmake)
 
-# Each layer may use only layers before it.
-set(LOCKSTEP_LAYERS
-    base options cluster watch launch tracking jobs sweep checkpoint kernels comm data optim train
-    image image_dataset vision)
-foreach(layer IN LISTS LOCKSTEP_LAYERS ITEMS cli)
-  add_subdirectory(src/${layer})
+# Each wing may use only those before it.
+foreach(wing base options cluster run engine train jobs vision cli)
+  add_subdirectory(src/${wing})
 endforeach()
 if(TARGET lockstep_mpi)
   add_dependencies(lockstep lockstep_mpi) # Opened at run time, so nothing links it.

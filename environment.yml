@@ -25,3 +25,7 @@ dependencies:
   - gtest
   - gmock
   - rapidcheck
+  - giflib
+  - libheif
+  - utfcpp
+  - libzip

@@ -8,4 +8,3 @@ foreach(program image_loader heavy_state tiny_run trainer_overhead)
 endforeach()
 
 lockstep_program(all_reduce all_reduce.cpp)
-target_include_directories(all_reduce PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
-#include "train/guarded_main.h"
-#include "train/session.h"
+#include "train/runtime/guarded_main.h"
+#include "train/runtime/session.h"
 
 namespace {
 

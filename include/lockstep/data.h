@@ -66,6 +66,9 @@ class Dataset : public Source {
   /// A short text that changes when the content does. Ranks, and a run and its resume, must agree
   /// on it and on size().
   [[nodiscard]] virtual std::string fingerprint() const { return {}; }
+  /// The same for what only reading can tell, such as a sample of the files' bytes. Rank 0 calls it
+  /// once for each fit, and a run and its resume must agree on it.
+  [[nodiscard]] virtual std::string contents_digest() const { return {}; }
 };
 
 /// Rows of tensors in memory.

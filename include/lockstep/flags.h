@@ -63,6 +63,11 @@ class Flags {
   template <FlagValue T>
   Handle add(const std::string& name, T& variable, std::string help);
 
+  /// On a resume, the run's record then beats this program's defaults, for these flags and the
+  /// Trainer's, as it beats the library's. The Trainer's constructor sets the variables, so read
+  /// them after it. A flag that the record lacks gets the value that it had at `add`.
+  void inherit_on_resume();
+
   /// Whether the command line or the config file set this flag, which may be one of the Trainer's.
   /// Throws Error if there is no such flag.
   [[nodiscard]] bool given(const std::string& name) const;

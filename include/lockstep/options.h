@@ -77,8 +77,9 @@ struct TrainerOptions {
   int keep_last = 2;
   int save_top_k = 1;                 ///< How many of the best to keep; -1: every checkpoint.
   std::string monitor{};              ///< What makes a checkpoint best. Empty: val_loss, if logged.
-  std::string monitor_mode = "auto";  ///< "min", "max", or max for names with "acc" or "auc".
+  std::string monitor_mode = "auto";  ///< "min", "max", or as the metric's name tells.
   std::filesystem::path ckpt_path{};  ///< A checkpoint to start from, or "best" or "last".
+  std::string accept_change{};        ///< A comma list of what this resume may change all the same.
 
   // Starting weights, loaded when a run starts from step 0.
   std::filesystem::path init_weights{};

@@ -86,5 +86,5 @@ bundle() {
   done
   for file in "$directory"/lib/*; do check_glibc "$file"; done
   cp "$root/LICENSE" "$directory/share/lockstep"
-  cp "$root"/src/comm/mpi_plugin/*.[ch] "$directory/share/lockstep/mpi_plugin"
+  cp "$root"/src/engine/comm/mpi_plugin/*.[ch] "$directory/share/lockstep/mpi_plugin"
 }

@@ -1,6 +1,4 @@
-lockstep_layer(base
-  SOURCES console.cpp direction.cpp environment.cpp files.cpp hash.cpp http.cpp shell_word.cpp
-          text.cpp version.cpp
-  LINKS fmt::fmt OpenSSL::Crypto Threads::Threads CURL::libcurl)
-set_source_files_properties(version.cpp PROPERTIES
-  COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
+lockstep_wing(base LINKS fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads
+                         CURL::libcurl ${CMAKE_DL_LIBS})
+lockstep_folders(lockstep_base . os net HOT)
+target_compile_definitions(lockstep_base PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")

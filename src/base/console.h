@@ -1,7 +1,7 @@
 #pragma once
 #include <string_view>
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 /// The process's messages. Every call is thread-safe and writes whole lines.
 namespace lockstep::console {

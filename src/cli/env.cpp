@@ -7,10 +7,11 @@
 #include <utility>
 
 #include "base/console.h"
+#include "base/or_null.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cluster/cpus.h"
-#include "cluster/plan.h"
+#include "cluster/plan/cpus.h"
+#include "cluster/plan/plan.h"
 #include "options/command.h"
 
 namespace lockstep::cli {
@@ -35,11 +36,6 @@ CpuBudget estimate_budget(const LaunchPlan& plan, const CpuGrant& grant, const E
   std::vector<std::string> affinities(ranks, bound ? "" : encode_affinity(grant));
   affinities.front() = encode_affinity(grant);
   return budget_cpus(grant, affinities, std::nullopt, env);
-}
-
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json(nullptr);
 }
 
 std::string as_json(const Findings& found) {

@@ -5,12 +5,12 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "checkpoint/catalog.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/torch_file.h"
-#include "checkpoint/weights.h"
 #include "cli/commands.h"
 #include "options/command.h"
+#include "run/checkpoints/catalog.h"
+#include "run/weights/safetensors.h"
+#include "run/weights/torch_file.h"
+#include "run/weights/weights.h"
 
 namespace lockstep::cli {
 namespace {

@@ -5,13 +5,14 @@
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
+#include "base/or_null.h"
 #include "base/text.h"
-#include "checkpoint/catalog.h"
-#include "checkpoint/directory_writer.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/weights.h"
 #include "cli/commands.h"
 #include "options/command.h"
+#include "run/checkpoints/catalog.h"
+#include "run/checkpoints/directory_writer.h"
+#include "run/weights/safetensors.h"
+#include "run/weights/weights.h"
 
 namespace lockstep::cli {
 namespace {
@@ -58,11 +59,6 @@ Inspection inspect_path(const Path& path) {
 std::vector<std::string> links_to(const CatalogEntry& entry, const Inspection& found) {
   const auto links = found.links.find(entry.directory.filename());
   return links == found.links.end() ? std::vector<std::string>() : links->second;
-}
-
-template <typename T>
-json or_null(const std::optional<T>& value) {
-  return value ? json(*value) : json();
 }
 
 std::string inspection_as_json(const Inspection& found) {

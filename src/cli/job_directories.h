@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "jobs/record.h"
+#include "jobs/sweep/control.h"
 #include "options/command.h"
-#include "sweep/control.h"
 
 namespace lockstep::cli {
 

@@ -6,11 +6,11 @@
 #include "cli/commands.h"
 #include "jobs/array.h"
 #include "jobs/describe.h"
+#include "jobs/sweep/control.h"
 #include "options/command.h"
-#include "sweep/control.h"
-#include "tracking/follow.h"
-#include "tracking/progress_text.h"
-#include "tracking/run_view.h"
+#include "run/terminal/follow.h"
+#include "run/terminal/progress_text.h"
+#include "run/terminal/run_view.h"
 
 namespace lockstep::cli {
 

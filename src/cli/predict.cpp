@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 #include "options/command.h"
 #include "options/values.h"
-#include "train/guarded_main.h"
-#include "vision/predict_job.h"
+#include "train/runtime/guarded_main.h"
+#include "vision/job/predict_job.h"
 
 namespace lockstep::cli {
 

@@ -1,4 +1,4 @@
-#include "tracking/report.h"
+#include "run/report/report.h"
 
 #include <lockstep/error.h>
 

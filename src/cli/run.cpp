@@ -1,9 +1,9 @@
-#include "launch/run.h"
+#include "cluster/torchrun/run.h"
 
 #include "base/console.h"
 #include "cli/commands.h"
-#include "cluster/cpus.h"
-#include "cluster/plan.h"
+#include "cluster/plan/cpus.h"
+#include "cluster/plan/plan.h"
 
 namespace lockstep::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include "cli/commands.h"
 #include "jobs/array.h"
 #include "jobs/describe.h"
+#include "jobs/sweep/control.h"
 #include "options/command.h"
-#include "sweep/control.h"
-#include "tracking/run_view.h"
+#include "run/terminal/run_view.h"
 
 namespace lockstep::cli {
 

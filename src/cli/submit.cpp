@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "jobs/describe.h"
 #include "jobs/job_flags.h"
-#include "jobs/local_runner.h"
+#include "jobs/local/local_runner.h"
 #include "jobs/shell.h"
 #include "options/command.h"
 

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
-#include "sweep/run.h"
-#include "sweep/slurm_array.h"
+#include "jobs/sweep/run.h"
+#include "jobs/sweep/trials/slurm_array.h"
 
 namespace lockstep::cli {
 

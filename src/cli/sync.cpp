@@ -8,8 +8,8 @@
 #include "base/console.h"
 #include "cli/commands.h"
 #include "options/command.h"
-#include "tracking/mlflow_delivery.h"
-#include "tracking/run_state.h"
+#include "run/files/run_state.h"
+#include "run/mlflow/delivery.h"
 
 namespace lockstep::cli {
 namespace {

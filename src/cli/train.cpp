@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "vision/train_job.h"
+#include "vision/job/train_job.h"
 
 namespace lockstep::cli {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 /// What a sweep needs besides <lockstep/job.h>.
 ///

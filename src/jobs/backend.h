@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "cluster/supervisor/tool.h"
 #include "jobs/plan.h"
 #include "jobs/record.h"
-#include "launch/tool.h"
 
 namespace lockstep::jobs {
 

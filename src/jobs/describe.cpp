@@ -9,10 +9,10 @@
 #include "base/text.h"
 #include "jobs/backend.h"
 #include "jobs/shell.h"
-#include "tracking/follow.h"
-#include "tracking/json_file.h"
-#include "tracking/progress_text.h"
-#include "tracking/run_view.h"
+#include "run/files/json_file.h"
+#include "run/terminal/follow.h"
+#include "run/terminal/progress_text.h"
+#include "run/terminal/run_view.h"
 
 namespace lockstep::jobs {
 namespace {

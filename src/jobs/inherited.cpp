@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "cluster/plan.h"
+#include "cluster/plan/plan.h"
 
 namespace lockstep::jobs {
 namespace {

@@ -1,5 +1,5 @@
 #pragma once
-#include "base/environment.h"
+#include "base/os/environment.h"
 
 namespace lockstep::jobs {
 

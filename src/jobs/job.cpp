@@ -9,10 +9,10 @@
 #include "base/text.h"
 #include "jobs/array.h"
 #include "jobs/backend.h"
-#include "jobs/local_runner.h"
+#include "jobs/local/local_runner.h"
 #include "jobs/shell.h"
 #include "options/values.h"
-#include "tracking/run_lock.h"
+#include "run/files/run_lock.h"
 
 namespace lockstep {
 namespace jobs {

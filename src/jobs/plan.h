@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "base/environment.h"
-#include "base/files.h"
+#include "base/os/environment.h"
+#include "base/os/files.h"
 #include "jobs/array.h"
 
 namespace lockstep::jobs {

@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
-#include "tracking/json_file.h"
+#include "run/files/json_file.h"
 
 namespace lockstep::jobs {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/os/files.h"
 
 /// The files of a job's directory, through which other processes find the job again.
 namespace lockstep::jobs {

@@ -145,6 +145,11 @@ Flag& Flag::spelled(std::function<std::string(const std::string&)> rewrite) {
   return *this;
 }
 
+Flag& Flag::inherited_on_resume() {
+  inherited = true;
+  return *this;
+}
+
 Flag& Flag::shaping_training() {
   shapes_training = true;
   return *this;

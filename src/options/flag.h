@@ -31,6 +31,7 @@ struct Flag {
   bool bare_means_true = false;
   bool repeats = false;  ///< Its text is then items, each ended by a NUL, for `set` to append.
   bool shapes_training = false;
+  bool inherited = false;  ///< A resume that is not given it takes the run's value.
   bool from_program = false;
   Value default_value{};
   std::vector<std::string> words{};  ///< If any, the only values allowed.
@@ -48,6 +49,7 @@ struct Flag {
   Flag& below(double bound);
   Flag& spelled(std::function<std::string(const std::string&)> rewrite);
   Flag& shaping_training();
+  Flag& inherited_on_resume();
 
   /// The value that `text` stands for. Throws UsageError, which names `source`: the flag, or a
   /// config file's line and key.
@@ -60,6 +62,7 @@ struct FlagSet {
   std::deque<Flag> flags{};                  ///< A deque, since handles point into it.
   std::map<std::string, bool> given{};       ///< Has every flag that was added or parsed.
   std::vector<std::string> old_spellings{};  ///< What each of those that were parsed means.
+  bool inherits_defaults = false;            ///< See Flags::inherit_on_resume.
 
   static FlagSet& of(Flags& flags) { return *flags.set_; }
   static const FlagSet& of(const Flags& flags) { return *flags.set_; }

@@ -62,6 +62,8 @@ template Flags::Handle Flags::add(const std::string&, std::optional<std::string>
 template Flags::Handle Flags::add(const std::string&, std::optional<std::filesystem::path>&,
                                   std::string);
 
+void Flags::inherit_on_resume() { set_->inherits_defaults = true; }
+
 bool Flags::given(const std::string& name) const {
   const auto found = set_->given.find(options::canonical_name(name));
   if (found == set_->given.end()) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/console.h"
-#include "base/files.h"
+#include "base/os/files.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "options/config_file.h"

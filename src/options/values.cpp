@@ -8,7 +8,7 @@
 #include <array>
 #include <cmath>
 
-#include "base/environment.h"
+#include "base/os/environment.h"
 #include "base/text.h"
 
 namespace lockstep::options {

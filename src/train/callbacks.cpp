@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/console.h"
-#include "optim/scheduler.h"
+#include "engine/optim/scheduler.h"
 
 namespace lockstep {
 

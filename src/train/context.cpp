@@ -10,14 +10,14 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "comm/cuda.h"
-#include "data/seeding.h"
+#include "engine/comm/cuda.h"
+#include "engine/data/seeding.h"
 #include "options/flag.h"
 #include "options/strategy.h"
-#include "tracking/tracking_setup.h"
-#include "train/cadence.h"
-#include "train/profiler.h"
-#include "train/run_record.h"
+#include "run/loggers/tracking_setup.h"
+#include "train/metrics/profiler.h"
+#include "train/resume/run_record.h"
+#include "train/training_schedule.h"
 
 namespace lockstep::detail {
 namespace {
@@ -104,7 +104,7 @@ Context::Context(Trainer& owner, const TrainerOptions& given, const Flags& flags
       session(Session::join(options, settings)),
       group(session.group()),
       device(session.device()),
-      conference(group),
+      collective_scheduler(group),
       run(open_run(session, options)),
       seed(agree_on_seed(options, group.link())),
       requests(session.interruptions()),
@@ -114,7 +114,7 @@ Context::Context(Trainer& owner, const TrainerOptions& given, const Flags& flags
   at::manual_seed(seed);
   if (strategy_named(options.strategy).batch_is_a_nodes) {
     split_batch_in_nodes(options, group.link());
-    if (group.size() > 1) batch_gather.emplace(group, conference, device);
+    if (group.size() > 1) batch_gather.emplace(group, collective_scheduler, device);
   }
   if (const auto& old = FlagSet::of(flags).old_spellings; !old.empty()) {
     console::warn("old spellings still work: " + join(old, "; "));
@@ -136,16 +136,16 @@ Context::Attachment::Attachment(Context& context, Module& module) : context_(con
   }
   context.run.configure(tracking_setup(context));
   context.module = &module;
-  for (const auto& callback : context.callbacks) context.audience.push_back(callback.get());
-  context.audience.push_back(&module);
-  for (Hooks* const hooks : context.audience) hooks->context_ = &context;
+  for (const auto& callback : context.callbacks) context.hook_targets.push_back(callback.get());
+  context.hook_targets.push_back(&module);
+  for (Hooks* const hooks : context.hook_targets) hooks->context_ = &context;
 }
 
 Context::Attachment::~Attachment() {
   // An exception keeps the phase that it came from, for the report.
   context_.enter(std::uncaught_exceptions() > 0 ? context_.phase_ : "the program's own code",
                  false);
-  for (Hooks* const hooks : std::exchange(context_.audience, {})) hooks->context_ = nullptr;
+  for (Hooks* const hooks : std::exchange(context_.hook_targets, {})) hooks->context_ = nullptr;
   context_.module = nullptr;
   context_.step = nullptr;
   context_.sanity_checking = context_.step_under_way = false;
@@ -168,7 +168,7 @@ void Context::time_as(const char* phase) {
 void Context::call(const Hook& hook, std::int64_t moment) {
   enter(hook.name);
   seed_global_generator({seed, kSeedHook, moment, seed_part(hook.name)});
-  for (Hooks* const hooks : audience) (hooks->*hook.function)();
+  for (Hooks* const hooks : hook_targets) (hooks->*hook.function)();
 }
 
 void Context::publish(const Metrics& values, bool to_logger) {

@@ -7,13 +7,13 @@
 #include <optional>
 #include <vector>
 
-#include "data/feed.h"
-#include "tracking/progress.h"
-#include "train/batch_gather.h"
-#include "train/recorder.h"
-#include "train/requests.h"
-#include "train/scoreboard.h"
-#include "train/session.h"
+#include "engine/data/feed.h"
+#include "run/terminal/progress.h"
+#include "train/metrics/latest_metrics.h"
+#include "train/metrics/recorder.h"
+#include "train/runtime/requests.h"
+#include "train/runtime/session.h"
+#include "train/step/batch_gather.h"
 
 namespace lockstep {
 class Profiler;
@@ -65,7 +65,7 @@ struct Context {
   Session& session;
   Group& group;
   c10::Device device;
-  Conference conference;
+  CollectiveScheduler collective_scheduler;
   std::optional<BatchGather> batch_gather;  ///< Under dp and ddp2.
   RunDirectory& run;
   std::int64_t seed;
@@ -74,7 +74,7 @@ struct Context {
   std::vector<std::shared_ptr<Logger>> loggers;
   Requests requests;
   Recorder recorder;
-  Scoreboard scores;
+  LatestMetrics scores;
   Position position;
   std::int64_t calls_finished = 0;  ///< Of fit, validate, test and predict.
   bool has_fitted = false;
@@ -82,7 +82,7 @@ struct Context {
 
   // Set only while they apply.
   Module* module = nullptr;
-  std::vector<Hooks*> audience;
+  std::vector<Hooks*> hook_targets;
   TrainingStep* step = nullptr;
   Profiler* profiler = nullptr;
   Metrics settled;  ///< The fit's own results, which evaluating other weights must not overwrite.

@@ -3,11 +3,11 @@
 #include <lockstep/error.h>
 #include <lockstep/module.h>
 
-#include "data/seeding.h"
-#include "data/upload.h"
-#include "train/autocast.h"
-#include "train/mode_guard.h"
-#include "train/tensor_io.h"
+#include "engine/data/seeding.h"
+#include "engine/data/upload.h"
+#include "train/resume/tensor_io.h"
+#include "train/step/autocast.h"
+#include "train/step/mode_guard.h"
 
 namespace lockstep {
 namespace {
@@ -57,7 +57,7 @@ bool visit(Context& context, const Pass& pass, const Sources& data, int index,
       micro->batch.dataloader_idx = index;
       seed_global_generator({context.seed, kSeedEvaluation, index, step, micro->slot});
       context.recorder.set_batch(&micro->batch, data.all().size() > 1);
-      context.conference.begin_round((index * kMostSteps + step) * kMostRounds + round);
+      context.collective_scheduler.begin_round((index * kMostSteps + step) * kMostRounds + round);
       const Autocast precision(context.device, context.options.precision);
       pass.step(micro->batch);
       context.recorder.set_batch(nullptr);
@@ -78,7 +78,7 @@ bool visit_all(Context& context, const Pass& pass, const Sources& data, const Ba
   for (int index = 0; whole && index < std::ssize(data.all()); ++index) {
     whole = visit(context, pass, data, index, batching);
   }
-  context.conference.adjourn();
+  context.collective_scheduler.drain();
   return context.group.link().first_nonempty(pass.phase, whole ? "" : "interrupted").empty();
 }
 
@@ -162,7 +162,7 @@ std::optional<Metrics> run_validation(Context& context, const Sources& data,
 void run_sanity_check(Context& context, const Sources& data, const Batching& batching) {
   const std::int64_t batches = context.options.num_sanity_val_steps;
   if (batches == 0) return;
-  const Scoreboard before = context.scores;
+  const LatestMetrics before = context.scores;
   context.sanity_checking = true;
   validate(context, data, batching, batches < 0 ? std::nullopt : std::optional(batches));
   context.sanity_checking = false;

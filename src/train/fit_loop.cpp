@@ -4,18 +4,18 @@
 #include <lockstep/module.h>
 
 #include "base/console.h"
-#include "checkpoint/safetensors.h"
-#include "data/upload.h"
-#include "train/cadence.h"
+#include "engine/data/upload.h"
+#include "run/weights/safetensors.h"
 #include "train/evaluation.h"
 #include "train/fit_plan.h"
-#include "train/fit_saver.h"
-#include "train/model_state.h"
-#include "train/profiler.h"
-#include "train/program_state.h"
-#include "train/tensor_io.h"
-#include "train/throughput.h"
-#include "train/training_step.h"
+#include "train/metrics/profiler.h"
+#include "train/metrics/throughput.h"
+#include "train/resume/fit_saver.h"
+#include "train/resume/model_state.h"
+#include "train/resume/program_state.h"
+#include "train/resume/tensor_io.h"
+#include "train/step/training_step.h"
+#include "train/training_schedule.h"
 
 namespace lockstep {
 namespace {
@@ -39,15 +39,15 @@ class FitLoop {
                          : choose_batching(context.options, context.group.size())),
         validates_(has_batches(validation, context.options.limit_val_batches, batching_,
                                "limit-val-batches")),
-        cadence_(context.options, batching_, size_of(train_), validates_) {
+        schedule_(context.options, batching_, size_of(train_), validates_) {
     if (!start_) start_from_rank_0(context);
-    const auto planned_steps = start_ ? start_->record.planned_steps : cadence_.planned_steps();
+    const auto planned_steps = start_ ? start_->record.planned_steps : schedule_.planned_steps();
     step_.emplace(context, batching_, most_slots(train_, batching_, context.group.size()),
                   planned_steps);
-    record_ = describe_run(context, train, batching_, learners(), start_);
+    record_ = describe_run(context, train, batching_, optimizers(), start_);
     record_.planned_steps = planned_steps;
     if (!ckpt_path.empty() && ckpt_path != "last") record_.started_from = ckpt_path;
-    saver_.emplace(context, checkpoints_, learners(), record_,
+    saver_.emplace(context, checkpoints_, optimizers(), record_,
                    FitSaver::Probes{[this] { return stream_place(); },
                                     [this] { return samples_per_second(); }});
     context.step = &*step_;
@@ -59,11 +59,11 @@ class FitLoop {
 
   FitResult run() {
     begin();
-    if (learners().shards() != nullptr) learners().shards()->divide();
+    if (optimizers().shards() != nullptr) optimizers().shards()->divide();
     if (Profiler::wanted(context_.options)) profiler_.emplace(context_);
     if (position_.validation_due || position_.epoch_end_due) settle({});
-    while (!cadence_.finished(position_)) settle(take_step());
-    return wind_up();
+    while (!schedule_.finished(position_)) settle(take_step());
+    return finish();
   }
 
  private:
@@ -91,20 +91,20 @@ class FitLoop {
     load_model_and_hook_state(context_, start);
     load_modes(*context_.module, start.state);
     load_epoch_state(context_, start.state);
-    learners().load(start);
+    optimizers().load(start);
   }
 
   void resume(const Snapshot& start) {
     const auto where = fmt::format("step {} ({})", position_.step, start.directory.string());
-    console::info(cadence_.finished(position_) ? "no step is left to take after " + where
-                                               : "resuming from " + where);
+    console::info(schedule_.finished(position_) ? "no step is left to take after " + where
+                                                : "resuming from " + where);
     load(start);
     resumed_place_ = saved_stream_place(start.state, context_.group.rank());
     context_.publish(start.record.metrics, false);
     context_.scores.fresh.clear();
     if (start.record.stop_pending) context_.requests.finish_early();
-    const auto last_step = learners().last_scheduled_step();
-    if (last_step && last_step < cadence_.planned_steps()) {
+    const auto last_step = optimizers().last_scheduled_step();
+    if (last_step && last_step < schedule_.planned_steps()) {
       console::warn(
           fmt::format("the cosine schedule keeps the length that it had at the first start, "
                       "and stays at its final rate from step {}",
@@ -118,7 +118,7 @@ class FitLoop {
     FeedOptions options = context_.feed_options(batching_);
     options.training_epoch = position_.epoch;
     options.shuffle = context_.options.shuffle;
-    options.batch_limit = cadence_.batch_limit();
+    options.batch_limit = schedule_.batch_limit();
     options.consumed = position_.samples;
     options.stream_place = resumed_place_;
     feed_ = open_feed_on(context_.device, train_, options);
@@ -127,26 +127,26 @@ class FitLoop {
   Decision take_step() {
     const auto began = Clock::now();
     context_.step_under_way = true;
-    learners().set_rates(position_);
+    optimizers().set_rates(position_);
     if (!feed_) open_epoch();
     context_.recorder.set_scope(Scope::kTrainingStep);
     context_.recorder.set_step(position_.step + 1);
     StepOutcome outcome = step_->run(*feed_);
 
-    position_ = cadence_.advance(position_, outcome.batches, outcome.samples, outcome.ends_epoch);
+    position_ = schedule_.advance(position_, outcome.batches, outcome.samples, outcome.ends_epoch);
     position_.stop_requested = position_.stop_requested || outcome.decision.finish_early;
     context_.step_under_way = false;
     context_.took_a_step = true;
     context_.scores.fresh.clear();
     context_.run.set_position(position_);
-    context_.run.note_step(outcome.samples, cadence_.planned_steps());
+    context_.run.note_step(outcome.samples, schedule_.planned_steps());
     context_.call(LOCKSTEP_HOOK(on_train_batch_end));
     context_.recorder.set_scope(Scope::kClosed);
     if (position_.step % context_.options.log_every_n_steps == 0) publish_step_metrics(true);
 
     if (context_.progress && outcome.loss) {
-      context_.progress->update({position_.step, position_.epoch, cadence_.planned_steps(),
-                                 cadence_.epoch_fraction(position_), outcome.samples,
+      context_.progress->update({position_.step, position_.epoch, schedule_.planned_steps(),
+                                 schedule_.epoch_fraction(position_), outcome.samples,
                                  *outcome.loss});
     }
     const Seconds took = Clock::now() - began;
@@ -172,7 +172,7 @@ class FitLoop {
       decision.add(context_.requests.agree(context_.group.link()));
       position_.stop_requested = position_.stop_requested || decision.finish_early;
     }
-    saver_->save_if_due(decision, cadence_.checkpoint_due(position_), score);
+    saver_->save_if_due(decision, schedule_.checkpoint_due(position_), score);
     if (decision.interruption) stop(decision.interruption);
   }
 
@@ -193,7 +193,7 @@ class FitLoop {
     Snapshot before;
     if (may_be_saved) {
       NamedTensors model = state_of(*context_.module);
-      if (learners().shards() != nullptr) learners().shards()->leave_out(model);
+      if (optimizers().shards() != nullptr) optimizers().shards()->leave_out(model);
       before = copy_model_and_hook_state(context_, std::move(model));
     }
     if (validates_ && !run_validation(context_, validation_, batching_)) {
@@ -231,10 +231,10 @@ class FitLoop {
 
   /// Lets plateaus and callbacks act on the new metrics, and returns the checkpoint's score.
   std::optional<double> monitor() {
-    Scoreboard& scores = context_.scores;
+    LatestMetrics& scores = context_.scores;
     scores.pending = context_.merged(context_.recorder.epoch.metrics).values();
     scores.awaiting_validation = validates_ && position_.validated_step < 0;
-    learners().observe([&](const std::string& name) { return scores.monitored(name); });
+    optimizers().observe([&](const std::string& name) { return scores.monitored(name); });
     context_.call(LOCKSTEP_HOOK(on_monitor));
     const std::string name = checkpoints_.monitor();
     const bool is_optional = context_.options.monitor.empty();
@@ -245,7 +245,7 @@ class FitLoop {
     const Path saved = checkpoints_.wait().last_checkpoint;
     publish_step_metrics(false);
     if (profiler_) profiler_->report();
-    learners().make_model_whole();
+    optimizers().make_model_whole();
     context_.run.end("stopped", weights_hash(), samples_per_second());
     const bool resumable = context_.options.enable_checkpointing;
     context_.session.stop(
@@ -257,7 +257,7 @@ class FitLoop {
   }
 
   // The final checkpoint is already taken, so nothing here can affect a run that is later extended.
-  FitResult wind_up() {
+  FitResult finish() {
     if (feed_) resumed_place_ = feed_->place();
     feed_.reset();
     saver_->save_as_requested();
@@ -271,7 +271,7 @@ class FitLoop {
       context_.progress->line(position_.step, position_.last_step_epoch(), context_.scores.fresh);
     }
     checkpoints_.finish_writing();
-    learners().make_model_whole();
+    optimizers().make_model_whole();
     context_.call(LOCKSTEP_HOOK(on_train_end));
 
     FitResult result = checkpoints_.wait();
@@ -294,7 +294,7 @@ class FitLoop {
     return result;
   }
 
-  [[nodiscard]] Learners& learners() { return step_->learners(); }
+  [[nodiscard]] OptimizerSet& optimizers() { return step_->optimizers(); }
 
   [[nodiscard]] std::optional<StreamPlace> stream_place() const {
     if (size_of(train_)) return std::nullopt;
@@ -317,7 +317,7 @@ class FitLoop {
   std::optional<Snapshot> start_;
   Batching batching_;
   bool validates_;
-  Cadence cadence_;
+  TrainingSchedule schedule_;
   std::optional<TrainingStep> step_;
   RunRecord record_;
   std::optional<FitSaver> saver_;

@@ -4,8 +4,8 @@
 #include <lockstep/error.h>
 #include <lockstep/module.h>
 
-#include "train/model_state.h"
-#include "train/program_state.h"
+#include "train/resume/model_state.h"
+#include "train/resume/program_state.h"
 
 namespace lockstep {
 
@@ -31,7 +31,7 @@ Source& check_fit_inputs(detail::Context& context, const Sources& train,
 }
 
 RunRecord describe_run(const detail::Context& context, const Sources& train,
-                       const Batching& batching, const Learners& learners,
+                       const Batching& batching, const OptimizerSet& optimizers,
                        const std::optional<Snapshot>& start) {
   RunRecord record{.settings = fixed_settings(context.settings),
                    .hparams = context.settings,
@@ -47,8 +47,8 @@ RunRecord describe_run(const detail::Context& context, const Sources& train,
   fixed["the number of trainable tensors"] =
       std::to_string(trainable_names(*context.module).size());
   fixed["the training data"] = describe_sources(train);
-  fixed["the optimizer"] = learners.describe_optimizers();
-  fixed["the schedule"] = learners.describe_schedules();
+  fixed["the optimizer"] = optimizers.describe_optimizers();
+  fixed["the schedule"] = optimizers.describe_schedules();
   if (context.options.deterministic) {
     fixed["the micro-batch size"] = std::to_string(batching.micro);
     fixed["the number of threads"] = std::to_string(context.session.cpus().threads);

@@ -1,7 +1,7 @@
 #pragma once
 #include <optional>
 
-#include "train/learners.h"
+#include "train/step/optimizer_set.h"
 
 namespace lockstep {
 
@@ -13,7 +13,7 @@ namespace lockstep {
 /// The parts of a run's record that no step changes. Throws UsageError, with nothing on disk
 /// touched, if the run would train otherwise than `start` did.
 [[nodiscard]] RunRecord describe_run(const detail::Context& context, const Sources& train,
-                                     const Batching& batching, const Learners& learners,
+                                     const Batching& batching, const OptimizerSet& optimizers,
                                      const std::optional<Snapshot>& start);
 
 }  // namespace lockstep

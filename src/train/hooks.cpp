@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "train/training_step.h"
+#include "train/step/training_step.h"
 
 namespace lockstep {
 namespace {

@@ -6,15 +6,15 @@
 
 #include <cmath>
 
-#include "comm/node_tensors.h"
-#include "data/seeding.h"
+#include "engine/comm/node_tensors.h"
+#include "engine/data/seeding.h"
 #include "train/evaluation.h"
 #include "train/fit_loop.h"
-#include "train/model_state.h"
-#include "train/process_tuning.h"
-#include "train/program_state.h"
-#include "train/tensor_io.h"
-#include "train/training_step.h"
+#include "train/resume/model_state.h"
+#include "train/resume/program_state.h"
+#include "train/resume/tensor_io.h"
+#include "train/runtime/process_tuning.h"
+#include "train/step/training_step.h"
 
 namespace lockstep {
 namespace {
@@ -49,7 +49,7 @@ auto run_stage(Context& context, Module& module, DataModule& data, Stage stage, 
   // Whatever was drawn so far, by one rank's prepare_data too, all ranks must make the same data.
   seed_global_generator({context.seed, kSeedSetup, static_cast<std::int64_t>(stage)});
   data.setup(stage);
-  for (Hooks* const hooks : context.audience) hooks->setup(stage);
+  for (Hooks* const hooks : context.hook_targets) hooks->setup(stage);
   move_to(module, context.device);
 
   const Path from_flag = context.has_fitted ? Path() : context.options.ckpt_path;
@@ -59,7 +59,7 @@ auto run_stage(Context& context, Module& module, DataModule& data, Stage stage, 
   seed_global_generator({context.seed, kSeedAfterCall, ++context.calls_finished});
   context.enter("teardown");
   move_to(module, at::kCPU);
-  for (Hooks* const hooks : context.audience) hooks->teardown(stage);
+  for (Hooks* const hooks : context.hook_targets) hooks->teardown(stage);
   return result;
 }
 
@@ -268,9 +268,9 @@ std::vector<at::Tensor> Trainer::load_once_per_node(
 
 void Trainer::with_whole_parameters(const std::function<void()>& body) {
   TrainingStep* const step = context_->step;
-  ParameterShards* const shards = step == nullptr ? nullptr : step->learners().shards();
+  ParameterShards* const shards = step == nullptr ? nullptr : step->optimizers().shards();
   if (shards == nullptr || !shards->is_divided()) return body();
-  if (context_->conference.in_round()) {
+  if (context_->collective_scheduler.in_round()) {
     throw Error("with_whole_parameters was called in a step", "call it in a hook");
   }
   context_->group.link().barrier("with_whole_parameters()");
@@ -288,7 +288,7 @@ const Metrics& Trainer::metrics() const { return context_->scores.latest; }
 
 std::vector<double> Trainer::learning_rates() const {
   return context_->step == nullptr ? std::vector<double>()
-                                   : context_->step->learners().learning_rates();
+                                   : context_->step->optimizers().learning_rates();
 }
 
 std::optional<double> Trainer::monitored(const std::string& name) const {

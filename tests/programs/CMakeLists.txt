@@ -14,5 +14,5 @@ set_target_properties(image_tensors PROPERTIES
 
 add_executable(cuda_check cuda_check.cpp)
 lockstep_compile_settings(cuda_check)
-target_link_libraries(cuda_check PRIVATE lockstep_comm)
+target_link_libraries(cuda_check PRIVATE lockstep_engine)
 set_target_properties(cuda_check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

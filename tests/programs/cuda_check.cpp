@@ -1,7 +1,7 @@
 // Links everything that needs CUDA's and NCCL's headers, and says what GPUs it finds.
 #include <iostream>
 
-#include "comm/cuda.h"
+#include "engine/comm/cuda.h"
 
 int main() {
   const lockstep::VisibleGpus visible = lockstep::find_gpus();

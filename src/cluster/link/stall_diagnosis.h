@@ -1,0 +1,49 @@
+#pragma once
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/os/running_clock.h"
+#include "cluster/link/job_link.h"
+
+/// Whether the job has failed, and what to tell the user. All pure functions.
+namespace lockstep::watch {
+
+/// What a rank says of itself in a heartbeat.
+struct Report {
+  std::int64_t step = 0;
+  std::string phase = "start-up";
+  bool timed = false;
+  Seconds idle{0};            ///< Since its last progress.
+  std::string waiting_in;     ///< Empty if it is not waiting for other ranks.
+  std::int64_t sequence = 0;  ///< Which of its collectives that is, from 1; 0 if it is none.
+};
+
+/// What an observer knows of a rank.
+struct RankView {
+  int rank = 0;
+  std::string host;
+  Report report;        ///< The last that came.
+  Seconds heard_at{0};  ///< When bytes last came.
+};
+
+/// How long a rank may send nothing before it counts as lost.
+[[nodiscard]] Seconds silence_limit(Seconds timeout);
+
+/// Rank 0's verdict on all ranks, given in rank order.
+[[nodiscard]] std::optional<Failure> diagnose_stall(const std::vector<RankView>& ranks, Seconds now,
+                                                    Seconds timeout);
+
+/// The part of that verdict that needs only some of the ranks.
+[[nodiscard]] std::optional<Failure> diagnose_silence(const std::vector<RankView>& ranks,
+                                                      Seconds now, Seconds timeout);
+
+/// Who is waited for, if some rank has waited for longer than the time-out.
+[[nodiscard]] std::optional<std::string> long_wait_notice(const std::vector<RankView>& ranks,
+                                                          Seconds timeout);
+
+[[nodiscard]] Failure own_error(const RankView& rank, const std::string& cause, int exit_status);
+[[nodiscard]] Failure unexpected_end(const RankView& rank, const RankView& observer);
+[[nodiscard]] Failure different_collectives(const std::vector<RankView>& ranks);
+
+}  // namespace lockstep::watch

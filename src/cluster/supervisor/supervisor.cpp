@@ -1,0 +1,139 @@
+#include "cluster/supervisor/supervisor.h"
+
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <poll.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "base/console.h"
+#include "cluster/supervisor/slurm_control.h"
+
+namespace lockstep {
+namespace {
+
+// Waits for a slow reader for as long as it takes, unless the job has been told to stop.
+void flush_output(Supervision& supervision) {
+  MergedOutput& output = supervision.output;
+  SignalInbox& signals = supervision.signals;
+  for (output.write_some(); output.waiting_fd() >= 0; output.write_some()) {
+    std::array<pollfd, 2> fds{{{output.waiting_fd(), POLLOUT, 0}, {signals.fd(), POLLIN, 0}}};
+    const bool stalled = ::poll(fds.data(), fds.size(), 1000) == 0;
+    signals.take_while_idle();
+    if (stalled && signals.stop_signal() != 0) return;
+  }
+}
+
+Outcome run_attempts(const SupervisorOptions& options) {
+  Supervision supervision{.policy = options.policy, .other_nodes = options.other_nodes};
+  std::string earlier_cause;
+  std::string held_step;
+  for (int attempt = 0;; ++attempt) {
+    Outcome outcome = run_attempt(supervision, options.ranks(attempt, supervision.signals));
+    if (outcome.ranks_met) held_step = outcome.held_step;
+    if (options.other_nodes != nullptr) {
+      outcome = options.other_nodes->agree(outcome, supervision.signals);
+    }
+    if (attempt > 0 && outcome.failed() && !outcome.ranks_met) {  // A node is gone for good.
+      outcome.may_restart = false;
+      if (!earlier_cause.empty()) outcome.message += "\n  that restart followed: " + earlier_cause;
+    }
+    earlier_cause = outcome.message;
+    if (!outcome.may_restart || attempt == options.max_restarts ||
+        supervision.signals.stop_signal() != 0) {
+      flush_output(supervision);
+      outcome.held_step = held_step;
+      return outcome;
+    }
+    if (!outcome.message.empty()) {
+      supervision.output.add(STDERR_FILENO, "warning: ",
+                             fmt::format("{}\n  starting all ranks again (restart {} of {})\n",
+                                         outcome.message, attempt + 1, options.max_restarts));
+      supervision.output.write_some();
+    }
+  }
+}
+
+void show(const Outcome& outcome, const RankPolicy& policy) {
+  if (outcome.message.empty()) return;
+  if (!outcome.failed()) return console::warn(outcome.message);
+  // A rank's progress bar may have left the cursor in the middle of a line.
+  if (policy.cooperative && ::isatty(STDERR_FILENO) != 0) (void)std::fputs("\r\x1b[K", stderr);
+  console::error(outcome.message);
+}
+
+void release_step(const std::string& step) {
+  if (report_held_step(step)) return;
+  std::this_thread::sleep_for(kForSrunToPrint);
+  if (kill_slurm_step(step)) return;
+  console::warn("scancel failed; if the frozen rank keeps the job running, run: scancel " + step);
+}
+
+// The file's own name gives the ranks their name in `ps`. Once it has been rebuilt or removed, only
+// the link still leads to the code that this process runs.
+Path own_executable() {
+  Path link = "/proc/self/exe";
+  std::error_code error;
+  const Path file = std::filesystem::read_symlink(link, error);
+  return !error && std::filesystem::equivalent(file, link, error) ? file : link;
+}
+
+}  // namespace
+
+int supervise(const SupervisorOptions& options) {
+  report_started_to_supervisor();  // Also keeps an outer supervisor's pipe from the ranks.
+  (void)std::fflush(nullptr);
+  Outcome outcome = run_attempts(options);
+  if (outcome.failed() && outcome.message.empty() && options.report_failures) {
+    outcome.message = "the ranks on host " + host_name() + " failed; rank 0 gives the cause";
+  }
+  if (outcome.failed() && !outcome.reported && options.on_unreported_failure) {
+    try {
+      options.on_unreported_failure(outcome.message);
+    } catch (const std::exception& error) {
+      console::warn(error.what());  // It must not hide the cause.
+    }
+  }
+  if (!report_to_supervisor(outcome.message, outcome.exit_status)) show(outcome, options.policy);
+  if (!outcome.held_step.empty()) release_step(outcome.held_step);
+  return outcome.exit_status;
+}
+
+void supervise_own_ranks(const std::vector<Environment>& extra_variables, int first_rank,
+                         int max_restarts, std::chrono::duration<double> grace_period,
+                         bool report_failures,
+                         std::function<void(const std::string& cause)> on_unreported_failure,
+                         const std::vector<int>& requeue_signals) {
+  const auto ranks = [&](int attempt, SignalInbox& /*signals*/) {
+    std::vector<RankCommand> commands;
+    for (Environment env : extra_variables) {
+      env.merge(current_environment());
+      env["LOCKSTEP_ATTEMPT"] = std::to_string(attempt);
+      commands.push_back({.rank = first_rank + static_cast<int>(commands.size()),
+                          .command = {own_executable(), command_line(), std::move(env)}});
+    }
+    return commands;
+  };
+  RankPolicy policy{
+      .cooperative = true, .requeue_signals = requeue_signals, .stop_grace = grace_period};
+  policy.passed_signals.insert(policy.passed_signals.end(), requeue_signals.begin(),
+                               requeue_signals.end());
+  int status = 1;
+  try {
+    status = supervise({.ranks = ranks,
+                        .policy = policy,
+                        .max_restarts = max_restarts,
+                        .report_failures = report_failures,
+                        .on_unreported_failure = std::move(on_unreported_failure)});
+  } catch (const std::exception& error) {
+    console::error(error.what());
+  }
+  // The program's destructors and exit handlers are for the ranks to run.
+  (void)std::fflush(nullptr);
+  std::_Exit(status);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,215 @@
+#include "cluster/torchrun/node_group.h"
+
+#include <fmt/format.h>
+#include <lockstep/error.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "base/hash.h"
+#include "base/net/sockets.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kHere = -1;
+
+std::vector<std::string> encode(const char* verb, const Outcome& outcome) {
+  return {verb, std::to_string(static_cast<int>(outcome.ending)),
+          std::to_string(outcome.exit_status), outcome.may_restart ? "1" : "0", outcome.message};
+}
+
+Outcome decode(const Note& note) {
+  return {.ending =
+              static_cast<Ending>(std::clamp(note.number(1), 0, static_cast<int>(Ending::kKilled))),
+          .exit_status = note.number(2),
+          .message = note.text(4),
+          .may_restart = note.number(3) == 1};
+}
+
+}  // namespace
+
+NodeGroup::NodeGroup(const RunPlan& plan)
+    : plan_(plan), run_id_(plan.meeting.run_id.empty() ? random_hex(8) : plan.meeting.run_id) {}
+
+// Node 0 lets the others hang up first: closing a line with unread notes can destroy its verdict.
+NodeGroup::~NodeGroup() {
+  if (!is_hub_ || attempt_ == 0) return;
+  const watch::Seconds deadline = clock_.now() + watch::Seconds(1);
+  for (Peer& peer : peers_) {
+    NodeLine& line = peer.node.line;
+    while (!line.ended() && clock_.now() < deadline) {
+      if (!line.receive() && !line.ended()) wait_briefly({line.fd()});
+    }
+  }
+}
+
+NodePlace NodeGroup::begin_attempt(SignalInbox& signals) {
+  if (!met_ && plan_.meeting.nodes > 1) {
+    Meeting meeting = meet_nodes(plan_.meeting, static_cast<int>(plan_.ranks.size()),
+                                 plan_.max_restarts, signals);
+    is_hub_ = meeting.is_hub;
+    for (PeerNode& node : meeting.peers) peers_.push_back({std::move(node), clock_.now()});
+  }
+  met_ = true;
+  if (is_hub_) return hand_out_places();
+  for (serve_lines(); !place_; serve_lines()) {
+    if (const auto& loss = peers_.front().outcome) {
+      throw Error(loss->message, "see that node's output for the cause");
+    }
+    wait(signals);
+    if (signals.stop_at_once()) throw Stopped(SIGINT, "stopped while waiting for node 0");
+  }
+  NodePlace place = std::move(*place_);
+  place_.reset();
+  return place;
+}
+
+int NodeGroup::choose_master_port() const {
+  const MeetingPlan& meeting = plan_.meeting;
+  const std::string address = meeting.master_address == watch::kLoopback ? watch::kLoopback : "";
+  const UniqueFd probe = watch::listen_at({address, meeting.master_port.value_or(0)});
+  if (probe) return watch::local_endpoint(probe.get()).port;
+  const std::string reason = std::generic_category().message(errno);
+  throw Error(
+      fmt::format("rank 0 cannot listen on port {}: {}", meeting.master_port.value_or(0), reason),
+      "choose another with --master-port; a single node needs none");
+}
+
+NodePlace NodeGroup::hand_out_places() {
+  int next_rank = static_cast<int>(plan_.ranks.size());
+  NodePlace place{.world_size = next_rank,
+                  .master_address = plan_.meeting.master_address,
+                  .master_port = choose_master_port(),
+                  .run_id = run_id_};
+  for (const Peer& peer : peers_) place.world_size += peer.node.ranks;
+  for (Peer& peer : peers_) {
+    peer.node.line.send({"start", std::to_string(peer.node.node_rank), std::to_string(next_rank),
+                         std::to_string(place.world_size), place.master_address,
+                         std::to_string(place.master_port), place.run_id});
+    next_rank += peer.node.ranks;
+  }
+  return place;
+}
+
+void NodeGroup::send_to_all(const std::vector<std::string>& words) {
+  for (Peer& peer : peers_) peer.node.line.send(words);
+}
+
+void NodeGroup::spread(const News& news, int from_node) {
+  const bool new_failure = news.failed && !news_.failed;
+  const bool new_stop = news.stop_signal > 0 && news_.stop_signal == 0;
+  if (new_failure) {
+    news_.failed = true;
+    first_to_fail_ = from_node;
+  }
+  if (new_stop) news_.stop_signal = news.stop_signal;
+  if ((new_failure || new_stop) && (is_hub_ || from_node == kHere)) {
+    send_to_all({"news", new_failure ? "1" : "0", std::to_string(news_.stop_signal),
+                 std::to_string(attempt_)});
+  }
+}
+
+void NodeGroup::handle(Peer& peer, const Note& note) {
+  const std::string verb = note.text(0);
+  if (verb == "news") {
+    // A failure belongs to one attempt, and word of it may cross with the verdict.
+    spread({note.number(1) == 1 && note.number(3) == attempt_, note.number(2)},
+           peer.node.node_rank);
+  } else if (is_hub_ && verb == "done") {
+    peer.outcome = decode(note);
+  } else if (!is_hub_ && verb == "verdict") {
+    verdict_ = decode(note);
+    news_.failed = false;
+    ++attempt_;
+  } else if (!is_hub_ && verb == "start") {
+    place_ = {note.number(1), note.number(2), note.number(3),
+              note.text(4),   note.number(5), note.text(6)};
+  }
+}
+
+void NodeGroup::lose(Peer& peer, const std::string& how) {
+  peer.lost = true;
+  peer.node.line.close();
+  if (peer.outcome) return;  // Its ranks are done, and the others may still finish.
+  peer.outcome = {Ending::kExited, 1,
+                  fmt::format("lost node {} (host {}): its lockstep run {}", peer.node.node_rank,
+                              peer.node.host, how)};
+  spread({.failed = true}, peer.node.node_rank);
+}
+
+void NodeGroup::serve_lines() {
+  const watch::Seconds now = clock_.now();
+  const watch::Seconds limit = plan_.meeting.silence_limit;
+  for (Peer& peer : peers_) {
+    if (peer.lost) continue;
+    while (const std::optional<Note> note = peer.node.line.receive()) {
+      peer.last_heard = now;
+      handle(peer, *note);
+    }
+    if (peer.node.line.ended()) {
+      lose(peer, "ended without a word");
+    } else if (now - peer.last_heard > limit) {
+      lose(peer, fmt::format("has been silent for {:g} s", limit.count()));
+    }
+  }
+  if (now - last_beat_ > watch::Seconds(0.5)) {
+    last_beat_ = now;
+    send_to_all({"alive"});
+  }
+}
+
+void NodeGroup::wait(SignalInbox& signals) {
+  std::vector<int> fds{signals.fd()};
+  for (const Peer& peer : peers_) fds.push_back(peer.node.line.fd());
+  wait_briefly(fds);
+  signals.take_while_idle();
+}
+
+OtherNodes::News NodeGroup::exchange(const News& here) {
+  spread(here, kHere);
+  serve_lines();
+  return news_;
+}
+
+Outcome NodeGroup::pick_outcome(const Outcome& here) const {
+  Outcome best = here;
+  for (const Peer& peer : peers_) {
+    const Outcome there = peer.outcome.value_or(Outcome{});
+    const bool came_first = news_.failed && peer.node.node_rank == first_to_fail_;
+    if (there.ending > best.ending ||
+        (there.ending == best.ending && (came_first || best.message.empty()))) {
+      best = there;
+    }
+  }
+  if (news_.stop_signal != 0 || std::ranges::any_of(peers_, &Peer::lost)) best.may_restart = false;
+  return best;
+}
+
+Outcome NodeGroup::agree(const Outcome& here, SignalInbox& signals) {
+  const watch::Seconds start = clock_.now();
+  const auto tell_and_hear = [&] {
+    const bool is_cause = here.ending != Ending::kEcho || clock_.now() - start > kEchoPatience;
+    exchange({here.failed() && is_cause, signals.stop_signal()});
+  };
+  tell_and_hear();
+  if (!is_hub_) send_to_all(encode("done", here));
+  const auto is_done = [](const Peer& peer) { return peer.outcome.has_value(); };
+  while (!verdict_ && !std::ranges::all_of(peers_, is_done)) {
+    if (signals.stop_at_once()) return {Ending::kStopped, 128 + SIGINT};
+    wait(signals);
+    tell_and_hear();
+  }
+  Outcome outcome = verdict_.value_or(pick_outcome(here));
+  verdict_.reset();
+  if (is_hub_) {
+    send_to_all(encode("verdict", outcome));
+    for (Peer& peer : peers_) peer.outcome.reset();
+    news_.failed = false;
+    ++attempt_;
+  }
+  return outcome;
+}
+
+}  // namespace lockstep

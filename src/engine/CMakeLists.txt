@@ -1,0 +1,37 @@
+lockstep_wing(engine USES base cluster LINKS lockstep_torch)
+
+# These are compiled with flags of their own, or only for some builds of LibTorch.
+set(vectorised comm/vector_kernels.cpp kernels/loops.cpp)
+set(alternatives comm/cuda.cpp comm/no_cuda.cpp
+                 kernels/product_in_libtorch.cpp kernels/product_in_onednn.cpp)
+lockstep_folders(lockstep_engine comm data optim kernels HOT EXCEPT ${vectorised} ${alternatives})
+
+target_sources(lockstep_engine PRIVATE ${vectorised})
+set_source_files_properties(comm/vector_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_source_files_properties(kernels/loops.cpp PROPERTIES COMPILE_OPTIONS -O3)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(lockstep_engine PRIVATE kernels/wide/avx2.cpp kernels/wide/avx512.cpp)
+  set_source_files_properties(kernels/wide/avx2.cpp PROPERTIES
+    COMPILE_OPTIONS "-O3;-ffp-contract=fast;-mavx2;-mfma")
+  set_source_files_properties(kernels/wide/avx512.cpp PROPERTIES
+    COMPILE_OPTIONS "-O3;-ffp-contract=fast;-mavx512f;-mfma")
+endif()
+
+# Only the oneDNN beside LibTorch is sure to use the same OpenMP runtime.
+if(EXISTS ${LOCKSTEP_TORCH_ROOT}/lib/libdnnl.so AND EXISTS ${LOCKSTEP_TORCH_ROOT}/include/oneapi/dnnl)
+  target_sources(lockstep_engine PRIVATE kernels/product_in_onednn.cpp)
+  target_link_libraries(lockstep_engine PRIVATE ${LOCKSTEP_TORCH_ROOT}/lib/libdnnl.so)
+else()
+  target_sources(lockstep_engine PRIVATE kernels/product_in_libtorch.cpp)
+endif()
+
+if(TARGET lockstep_cuda)
+  target_sources(lockstep_engine PRIVATE comm/cuda.cpp)
+  target_link_libraries(lockstep_engine PRIVATE lockstep_cuda)
+else()
+  target_sources(lockstep_engine PRIVATE comm/no_cuda.cpp)
+endif()
+
+# LibTorch's Gloo back end is compiled in, but Gloo's own headers are not shipped.
+target_include_directories(lockstep_engine SYSTEM PRIVATE comm/gloo_shim)
+add_subdirectory(comm/mpi_plugin)

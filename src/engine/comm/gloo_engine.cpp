@@ -1,0 +1,133 @@
+#include <ATen/ops/empty_like.h>
+#include <sched.h>
+
+#include <bit>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "engine/comm/c10d_glue.h"
+#include "engine/comm/engine.h"
+
+namespace lockstep {
+namespace {
+
+// A round trip between nodes takes about as long as sending this much.
+constexpr std::size_t kBytesOfLatency = std::size_t{128} << 10U;
+// Only Gloo's own all-reduce advances during the backward pass, and full buckets are this large.
+constexpr std::size_t kOverlapsFromBytes = std::size_t{1} << 20U;
+
+/// A ring sends the fewest bytes, but in 2 (ranks - 1) rounds.
+bool doubling_beats_ring(std::size_t bytes, std::size_t ranks) {
+  const std::size_t rounds = std::bit_width(ranks) + (std::has_single_bit(ranks) ? -1 : 1);
+  return bytes < kOverlapsFromBytes &&
+         rounds * (bytes + kBytesOfLatency) < 2 * (ranks - 1) * (bytes / ranks + kBytesOfLatency);
+}
+
+/// Threads that start while this lives never take the core from a thread that wakes them. Gloo's
+/// would, and then spin for a whole time slice on a lock which that thread holds.
+class PoliteThreads {
+ public:
+  PoliteThreads() : applies_(::sched_getscheduler(0) == SCHED_OTHER) { choose(SCHED_BATCH); }
+  PoliteThreads(const PoliteThreads&) = delete;
+  PoliteThreads& operator=(const PoliteThreads&) = delete;
+  ~PoliteThreads() { choose(SCHED_OTHER); }
+
+ private:
+  void choose(int policy) const {
+    const sched_param none{};
+    if (applies_) ::sched_setscheduler(0, policy, &none);
+  }
+
+  bool applies_;
+};
+
+class GlooEngine final : public NetworkEngine {
+ public:
+  explicit GlooEngine(c10::intrusive_ptr<c10d::Backend> gloo) : gloo_(std::move(gloo)) {}
+
+  void start_all_reduce(const at::Tensor& values) override {
+    if (doubling_beats_ring(values.nbytes(), gloo_->getSize())) return small_.push_back(values);
+    std::vector<at::Tensor> tensors{values};
+    started_.push_back(gloo_->allreduce(tensors));
+  }
+  void wait_for_all_reduces() override {
+    for (const at::Tensor& values : std::exchange(small_, {})) sum_by_doubling(values);
+    for (const auto& work : std::exchange(started_, {})) work->wait();
+  }
+
+  void broadcast(const at::Tensor& values, int root) override {
+    if (values.numel() == 0) return;
+    auto bytes = as_bytes(values);
+    c10d::BroadcastOptions options;
+    options.rootRank = root;
+    gloo_->broadcast(bytes, options)->wait();
+  }
+
+  void all_to_all(const std::vector<at::Tensor>& sends,
+                  const std::vector<at::Tensor>& receives) override {
+    const int rank = gloo_->getRank();
+    const int size = gloo_->getSize();
+    std::vector<c10::intrusive_ptr<c10d::Work>> transfers;
+    for (int distance = 1; distance < size; ++distance) {  // So that no rank is everyone's first.
+      const int from = (rank + size - distance) % size;
+      const int to = (rank + distance) % size;
+      if (receives[from].numel() > 0) transfers.push_back(receive(receives[from], from));
+      if (sends[to].numel() > 0) transfers.push_back(send(sends[to], to));
+    }
+    for (const auto& transfer : transfers) transfer->wait();
+  }
+
+ private:
+  c10::intrusive_ptr<c10d::Work> send(const at::Tensor& values, int to) {
+    auto bytes = as_bytes(values);
+    return gloo_->send(bytes, to, 0);
+  }
+  c10::intrusive_ptr<c10d::Work> receive(const at::Tensor& values, int from) {
+    auto bytes = as_bytes(values);
+    return gloo_->recv(bytes, from, 0);
+  }
+
+  /// Pairs swap their sums so far, at ever greater distance; a + b and b + a have the same bits.
+  /// Each rank beyond a power of two leaves its part to one within it.
+  void sum_by_doubling(const at::Tensor& values) {
+    if (values.numel() == 0) return;
+    const int rank = gloo_->getRank();
+    const int paired = static_cast<int>(std::bit_floor<unsigned>(gloo_->getSize()));
+    if (rank >= paired) {
+      send(values, rank - paired)->wait();
+      receive(values, rank - paired)->wait();
+      return;
+    }
+    const at::Tensor sum = values.variable_data();  // Unseen by autograd, as Gloo's writes are.
+    const at::Tensor theirs = at::empty_like(sum);
+    const bool has_guest = rank + paired < gloo_->getSize();
+    if (has_guest) {
+      receive(theirs, rank + paired)->wait();
+      sum.add_(theirs);
+    }
+    for (int distance = 1; distance < paired; distance *= 2) {
+      const auto arrival = receive(theirs, rank ^ distance);
+      send(sum, rank ^ distance)->wait();
+      arrival->wait();
+      sum.add_(theirs);
+    }
+    if (has_guest) send(sum, rank + paired)->wait();
+  }
+
+  c10::intrusive_ptr<c10d::Backend> gloo_;
+  std::vector<c10::intrusive_ptr<c10d::Work>> started_;
+  std::vector<at::Tensor> small_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_gloo_engine(JobLink& link, const std::string& name, int rank, int size,
+                                         const std::string& address) {
+  using Gloo = c10d::ProcessGroupGloo;
+  const PoliteThreads polite;
+  auto options = Gloo::Options::create(kNeverGiveUp);
+  options->devices.push_back(Gloo::createDeviceForHostname(address));
+  return std::make_unique<GlooEngine>(c10::make_intrusive<Gloo>(
+      c10::make_intrusive<LinkStore>(link, name + "/"), rank, size, options));
+}
+
+}  // namespace lockstep

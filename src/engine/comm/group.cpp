@@ -1,0 +1,131 @@
+#include "engine/comm/group.h"
+
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+#include <thread>
+
+namespace lockstep {
+namespace {
+
+// Up to here a message rides on the link, which saves the engine's round trips.
+constexpr std::size_t kSmallBytes = 4096;
+
+at::Tensor tensor_over(std::string& bytes) {
+  return at::from_blob(bytes.data(), {static_cast<std::int64_t>(bytes.size())}, at::kByte);
+}
+
+/// What the link carries: a small message itself, or a large one's size.
+std::string announce(const std::string& bytes) {
+  return bytes.size() <= kSmallBytes ? '=' + bytes : std::to_string(bytes.size());
+}
+bool is_whole(const std::string& announcement) { return announcement.starts_with('='); }
+std::string room_for(const std::string& announcement) {
+  return is_whole(announcement) ? announcement.substr(1)
+                                : std::string(std::stoull(announcement), '\0');
+}
+
+}  // namespace
+
+Group::Group(JobLink& link, std::unique_ptr<Engine> engine)
+    : link_(link), engine_(std::move(engine)), rank_(link.rank()), size_(link.world_size()) {}
+
+template <typename Call>
+void Group::guarded(const Call& call) {
+  if (!engine_) return;
+  try {
+    call();
+  } catch (const std::exception& error) {
+    link_.fail_secondary(error.what());
+  }
+}
+
+template <typename Call>
+void Group::waiting_in(const char* name, const Call& call) {
+  link_.enter_collective(name);
+  guarded(call);
+  link_.leave_collective();
+}
+
+void Group::start_all_reduce(const at::Tensor& values) {
+  guarded([&] { engine_->start_all_reduce(values); });
+}
+
+void Group::start_compressed_all_reduce(const at::Tensor& values) {
+  guarded([&] { engine_->start_compressed_all_reduce(values); });
+}
+
+void Group::finish_all_reduces(const char* name) {
+  waiting_in(name, [&] { engine_->finish_all_reduces(); });
+}
+
+void Group::all_reduce(const char* name, const at::Tensor& values) {
+  start_all_reduce(values);
+  finish_all_reduces(name);
+}
+
+void Group::broadcast(const char* name, const at::Tensor& values, int root) {
+  waiting_in(name, [&] { engine_->broadcast(values, root); });
+}
+
+void Group::all_to_all(const char* name, const std::vector<at::Tensor>& sends,
+                       const std::vector<at::Tensor>& receives) {
+  waiting_in(name, [&] { engine_->all_to_all(sends, receives); });
+}
+
+void Group::reduce_scatter(const char* name, const at::Tensor& whole, const at::Tensor& sum) {
+  const std::vector<at::Tensor> parts = whole.split(sum.numel());
+  std::vector<at::Tensor> received{at::empty_like(parts[0])};
+  waiting_in(name, [&] {
+    if (engine_->reduce_scatter(whole, received[0])) return;
+    while (std::ssize(received) < size_) received.push_back(at::empty_like(parts[0]));
+    received[rank_] = parts[rank_];
+    engine_->all_to_all(parts, received);
+  });
+  for (const at::Tensor& addend : engine_ ? received : parts) sum.add_(addend);
+}
+
+void Group::all_gather(const char* name, const at::Tensor& whole, const at::Tensor& part) {
+  const std::vector<at::Tensor> parts = whole.split(part.numel());
+  if (parts[rank_].data_ptr() != part.data_ptr()) parts[rank_].copy_(part);
+  waiting_in(name, [&] {
+    if (engine_->all_gather(whole, parts[rank_])) return;
+    engine_->all_to_all(std::vector(size_, part), parts);
+  });
+}
+
+void Group::download(const char* name, const at::Tensor& from, const at::Tensor& to) {
+  to.copy_(from, /*non_blocking=*/true);
+  if (from.is_cpu()) return;
+  c10::Event arrived(from.device().type());
+  arrived.record(c10::impl::VirtualGuardImpl(from.device().type()).getStream(from.device()));
+  link_.enter_collective(name);
+  while (!arrived.query()) {  // Throws a kernel's error, which is this rank's own.
+    guarded([&] { engine_->check_queued_work(); });
+    std::this_thread::yield();
+  }
+  link_.leave_collective();
+}
+
+std::string Group::broadcast_bytes(const char* name, std::string bytes, int root) {
+  const std::string announcement = link_.broadcast(name, announce(bytes), root);
+  if (rank_ != root) bytes = room_for(announcement);
+  if (!is_whole(announcement)) broadcast(name, tensor_over(bytes), root);
+  return bytes;
+}
+
+std::vector<std::string> Group::all_gather_bytes(const char* name, std::string bytes) {
+  const auto announcements = link_.all_gather(name, announce(bytes));
+  std::vector<std::string> all(size_);
+  all[rank_] = std::move(bytes);
+  for (int rank = 0; rank < size_; ++rank) {
+    if (rank != rank_) all[rank] = room_for(announcements[rank]);
+    if (!is_whole(announcements[rank])) broadcast(name, tensor_over(all[rank]), rank);
+  }
+  return all;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+#include <lockstep/error.h>
+
+#include "base/hash.h"
+#include "engine/data/epoch_order.h"
+#include "engine/data/loader.h"
+#include "engine/data/read_error.h"
+#include "engine/data/seeding.h"
+
+namespace lockstep {
+namespace {
+
+EpochOrder order_of(const Dataset& dataset, const FeedOptions& options) {
+  if (!options.training_epoch) return EpochOrder::sequential();
+  const std::uint64_t key = derive_seed({options.seed, kSeedOrder, *options.training_epoch});
+  std::vector<double> weights = dataset.sampling_weights();
+  if (weights.empty()) {
+    return options.shuffle ? EpochOrder::shuffled(key, dataset.size()) : EpochOrder::sequential();
+  }
+  if (std::ssize(weights) != dataset.size()) {
+    throw UsageError(fmt::format("the dataset has {} samples but {} sampling weights",
+                                 dataset.size(), weights.size()),
+                     "return one weight for each sample");
+  }
+  return EpochOrder::weighted(key, std::move(weights));
+}
+
+Range positions_left(const Dataset& dataset, const FeedOptions& options) {
+  std::int64_t end = dataset.size();
+  if (options.batch_limit) end = std::min(end, options.batching.samples_in(*options.batch_limit));
+  return {std::min(options.consumed, end), end};
+}
+
+/// Gathering a few rows in memory takes less time than handing them over from another thread.
+int loader_threads(const Dataset& dataset, const FeedOptions& options) {
+  constexpr std::int64_t kFewBytes = std::int64_t{1} << 18U;
+  if (typeid(dataset) != typeid(TensorDataset) || dataset.size() == 0 || options.on_read) {
+    return options.workers;
+  }
+  Random unused(0);
+  const Sample row = dataset.get(0, unused);
+  const auto bytes_of = [](const at::Tensor& tensor) {
+    return tensor.defined() ? tensor.numel() * tensor.element_size() : 0;
+  };
+  std::int64_t bytes = bytes_of(row.input) + bytes_of(row.target);
+  for (const auto& entry : row.extra) bytes += bytes_of(entry.second);
+  return bytes * options.batching.micro <= kFewBytes ? 0 : options.workers;
+}
+
+class DatasetFeed final : public Feed {
+ public:
+  DatasetFeed(const Dataset& dataset, FeedOptions options)
+      : dataset_(dataset),
+        options_(std::move(options)),
+        order_(order_of(dataset, options_)),
+        positions_(positions_left(dataset, options_)),
+        steps_(divide_up(positions_.size(), options_.batching.global)),
+        per_step_(steps_ > 0 ? my_slots(0).size() : 0),
+        loader_(dataset, options_, loader_threads(dataset, options_),
+                steps_ > 0 ? (steps_ - 1) * per_step_ + my_slots(steps_ - 1).size() : 0,
+                [this](std::int64_t index, SampleSeeds& seeds) { return read(index, seeds); }) {}
+
+  StepShape begin_step() override {
+    const std::int64_t samples = positions_of(step_).size();
+    slots_left_ = my_slots(step_++);
+    return {.samples = samples, .slots = options_.batching.micro_batches(samples)};
+  }
+
+  [[nodiscard]] std::optional<MicroBatch> next() override {
+    if (slots_left_.size() == 0) return std::nullopt;
+    const std::int64_t slot = slots_left_.begin++;
+    return MicroBatch{loader_.next(), slot, slots_left_.size() == 0};
+  }
+
+  [[nodiscard]] bool has_more() const override { return step_ < steps_; }
+
+ private:
+  [[nodiscard]] Range positions_of(std::int64_t step) const {
+    const std::int64_t begin = positions_.begin + step * options_.batching.global;
+    return {begin, std::min(positions_.end, begin + options_.batching.global)};
+  }
+
+  [[nodiscard]] Range my_slots(std::int64_t step) const {
+    return part_of({0, options_.batching.micro_batches(positions_of(step).size())}, options_.rank,
+                   options_.world_size);
+  }
+
+  /// This rank's micro-batch number `index`. Only the last step can differ from the first, and its
+  /// share may be the larger one.
+  Batch read(std::int64_t index, SampleSeeds& seeds) const {
+    const std::int64_t step = per_step_ == 0 ? steps_ - 1 : std::min(index / per_step_, steps_ - 1);
+    const Range all = positions_of(step);
+    const Range mine = part_of(all, my_slots(step).begin + index - step * per_step_,
+                               options_.batching.micro_batches(all.size()));
+    std::vector<std::int64_t> indices(mine.size());
+    for (std::int64_t i = 0; i < mine.size(); ++i) indices[i] = order_.sample_at(mine.begin + i);
+    seeds.begin_batch(mine.begin);
+    try {
+      Batch batch = dataset_.get_batch(indices, [&](std::size_t i) {
+        return seeds.for_sample(mine.begin + static_cast<std::int64_t>(i));
+      });
+      if (options_.on_read) options_.on_read(batch);
+      batch.indices = std::move(indices);
+      return batch;
+    } catch (...) {
+      rethrow_read_error(fmt::format("the batch that starts with sample {}", indices.front()));
+    }
+  }
+
+  const Dataset& dataset_;
+  FeedOptions options_;
+  EpochOrder order_;
+  Range positions_;
+  std::int64_t steps_;
+  std::int64_t per_step_;
+  std::int64_t step_ = 0;
+  Range slots_left_;
+  Loader<Batch> loader_;  // Last, so that its threads end first.
+};
+
+}  // namespace
+
+std::unique_ptr<Feed> open_dataset_feed(const Dataset& dataset, const FeedOptions& options) {
+  return std::make_unique<DatasetFeed>(dataset, options);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,84 @@
+#include "engine/data/feed.h"
+
+#include <lockstep/error.h>
+
+#include <mutex>
+
+#include "base/console.h"
+#include "base/hash.h"
+#include "engine/data/loader.h"
+#include "engine/data/read_error.h"
+#include "engine/data/seeding.h"
+
+namespace lockstep {
+
+std::unique_ptr<Feed> open_feed(Source& source, const FeedOptions& options) {
+  if (auto* stream = dynamic_cast<Stream*>(&source)) return open_stream_feed(*stream, options);
+  return open_dataset_feed(dynamic_cast<Dataset&>(source), options);
+}
+
+std::optional<std::int64_t> size_of(const Source& source) {
+  const auto* dataset = dynamic_cast<const Dataset*>(&source);
+  return dataset == nullptr ? std::nullopt : std::optional(dataset->size());
+}
+
+std::int64_t most_slots(const Source& source, const Batching& batching, int world_size) {
+  if (const auto size = size_of(source)) {
+    return batching.micro_batches(std::min(*size, batching.global));
+  }
+  return world_size * stream_slots_per_rank(batching, world_size);
+}
+
+void SampleSeeds::begin_batch(std::int64_t position) {
+  if (on_training_thread_) seed_global_generator({seed_, kSeedCollate, epoch_, position});
+}
+
+Random SampleSeeds::for_sample(std::int64_t position) {
+  if (on_training_thread_) {
+    drawn_ = global_generator_drawn();
+    seed_global_generator({seed_, kSeedSample, epoch_, position});
+  }
+  return Random(derive_seed({seed_, kSeedSample, epoch_, position}));
+}
+
+bool SampleSeeds::global_generator_drawn() const { return drawn_ || global_generator_was_used(); }
+
+void warn_of_global_generator() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    console::warn(
+        "a dataset draws from LibTorch's global generator, so it is read on the training thread; "
+        "to load in parallel, pass random.generator() to its random functions");
+  });
+}
+
+std::string current_exception_text() {
+  try {
+    throw;
+  } catch (const c10::Error& error) {
+    return error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception that is no std::exception";
+  }
+}
+
+void rethrow_read_error(const std::string& what) {
+  constexpr std::string_view kFix = "\n  fix: ";
+  const std::string text = current_exception_text();
+  if (text.starts_with("cannot load sample ")) throw;
+  const auto fix = text.find(kFix);
+  const std::string cause = "cannot load " + what + ": " + text.substr(0, fix);
+  const std::string remedy =
+      fix == std::string::npos ? "mend or remove that data" : text.substr(fix + kFix.size());
+  try {
+    throw;
+  } catch (const UsageError&) {
+    throw UsageError(cause, remedy);
+  } catch (...) {
+    throw Error(cause, remedy);
+  }
+}
+
+}  // namespace lockstep

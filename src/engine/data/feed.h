@@ -1,0 +1,69 @@
+#pragma once
+#include <lockstep/data.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/data/batching.h"
+
+namespace lockstep {
+
+/// How far one rank has read its stream.
+struct StreamPlace {
+  std::int64_t samples = 0;
+  std::optional<std::string> position;  ///< The stream's own, if it offers one.
+};
+
+struct FeedOptions {
+  Batching batching;
+  int rank = 0;
+  int world_size = 1;
+  std::int64_t seed = 0;
+  /// Unset for evaluation, which reads in order, with the same random numbers every time.
+  std::optional<std::int64_t> training_epoch;
+  bool shuffle = false;
+  std::optional<std::int64_t> batch_limit;
+  int workers = 0;
+  int prefetch_factor = 2;
+  std::int64_t consumed = 0;  ///< A dataset resumes after this many samples of all ranks.
+  StreamPlace stream_place;   ///< A stream resumes here.
+  std::function<void()> on_progress = [] {};  ///< Called while a stream is replayed.
+  std::function<void(Batch&)> on_read{};      ///< Called on the thread that read a dataset's batch.
+};
+
+struct MicroBatch {
+  Batch batch;
+  std::int64_t slot = 0;   ///< Its index among the step's micro-batches on all ranks.
+  bool ends_step = false;  ///< It is this rank's last of the step.
+};
+
+struct StepShape {
+  std::int64_t samples = 0;  ///< On all ranks. For a stream, the most there can be.
+  std::int64_t slots = 0;    ///< Micro-batches on all ranks, likewise.
+};
+
+/// One rank's share of one pass over a source. Never communicates.
+class Feed {
+ public:
+  virtual ~Feed() = default;
+  virtual StepShape begin_step() = 0;
+  /// Nothing once this rank's share of the step is used up. Throws what reading threw.
+  [[nodiscard]] virtual std::optional<MicroBatch> next() = 0;
+  /// Whether another step would hold anything: for any rank of a dataset, for this rank of a
+  /// stream.
+  [[nodiscard]] virtual bool has_more() const = 0;
+  [[nodiscard]] virtual StreamPlace place() const { return {}; }
+};
+
+[[nodiscard]] std::unique_ptr<Feed> open_feed(Source& source, const FeedOptions& options);
+
+/// Nothing for a stream.
+[[nodiscard]] std::optional<std::int64_t> size_of(const Source& source);
+
+/// The most slots that any step over `source` has.
+[[nodiscard]] std::int64_t most_slots(const Source& source, const Batching& batching,
+                                      int world_size);
+
+}  // namespace lockstep

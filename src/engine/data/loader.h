@@ -1,0 +1,88 @@
+#pragma once
+#include <functional>
+#include <memory>
+
+#include "engine/data/feed.h"
+#include "engine/data/prefetcher.h"
+
+namespace lockstep {
+
+/// Hands out samples' generators, on the training thread or on a loader thread.
+class SampleSeeds {
+ public:
+  SampleSeeds(const FeedOptions& options, bool on_training_thread)
+      : seed_(options.seed),
+        epoch_(options.training_epoch.value_or(-1)),
+        on_training_thread_(on_training_thread) {}
+
+  /// On the training thread, these also seed the global generator.
+  void begin_batch(std::int64_t position);
+  [[nodiscard]] Random for_sample(std::int64_t position);
+  [[nodiscard]] bool global_generator_drawn() const;
+
+ private:
+  std::int64_t seed_;
+  std::int64_t epoch_;
+  bool on_training_thread_;
+  bool drawn_ = false;
+};
+
+void warn_of_global_generator();
+
+/// Reads items 0 to `count` - 1 in order, ahead of time where that is safe.
+///
+/// The first item is always read on the training thread. If that drew from the global generator,
+/// all are: loader threads would race with dropout for its numbers, and no run would repeat.
+template <typename Item>
+class Loader {
+ public:
+  using Read = std::function<Item(std::int64_t index, SampleSeeds& seeds)>;
+
+  Loader(const Source& source, const FeedOptions& options, int threads, std::int64_t count,
+         Read read)
+      : options_(options),
+        threads_(source.needs_training_thread() ? 0 : threads),
+        count_(count),
+        read_(std::move(read)) {}
+
+  [[nodiscard]] Item next() {
+    if (prefetcher_) return prefetcher_->next();
+    const c10::NoGradGuard no_grad;
+    SampleSeeds seeds(options_, true);
+    Item item = read_(taken_++, seeds);
+    if (threads_ > 0 && seeds.global_generator_drawn()) {
+      warn_of_global_generator();
+      threads_ = 0;
+    }
+    if (threads_ > 0) start_threads();
+    return item;
+  }
+
+ private:
+  void start_threads() {
+    const auto read = [this](std::int64_t index) {
+      SampleSeeds seeds(options_, false);
+      return read_(index, seeds);
+    };
+    prefetcher_ = std::make_unique<Prefetcher<Item>>(read, taken_, count_, threads_,
+                                                     threads_ * options_.prefetch_factor);
+  }
+
+  const FeedOptions& options_;
+  int threads_;
+  std::int64_t count_;
+  Read read_;
+  std::int64_t taken_ = 0;
+  std::unique_ptr<Prefetcher<Item>> prefetcher_;
+};
+
+[[nodiscard]] std::unique_ptr<Feed> open_dataset_feed(const Dataset& dataset,
+                                                      const FeedOptions& options);
+[[nodiscard]] std::unique_ptr<Feed> open_stream_feed(Stream& stream, const FeedOptions& options);
+
+/// The most micro-batches that one rank takes from its stream in a step.
+[[nodiscard]] inline std::int64_t stream_slots_per_rank(const Batching& batching, int world_size) {
+  return batching.micro_batches(divide_up(batching.global, world_size));
+}
+
+}  // namespace lockstep

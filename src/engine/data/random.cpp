@@ -1,0 +1,54 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <lockstep/random.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "base/hash.h"
+#include "engine/data/seeding.h"
+
+namespace lockstep {
+namespace {
+
+at::Generator device_generator;
+
+at::CPUGeneratorImpl& global_generator() {
+  return *at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>();
+}
+
+}  // namespace
+
+Random::result_type Random::operator()() { return mix_bits(state_ += 0x9e3779b97f4a7c15U); }
+
+double Random::uniform(double low, double high) {
+  return low + (high - low) * (static_cast<double>((*this)() >> 11U) * 0x1p-53);
+}
+
+std::int64_t Random::below(std::int64_t bound) {
+  return static_cast<std::int64_t>((*this)() % static_cast<std::uint64_t>(bound));
+}
+
+double Random::normal() {
+  const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+  return radius * std::cos(uniform(0, 2 * std::numbers::pi));
+}
+
+at::Generator Random::generator() {
+  if (!generator_) generator_ = at::detail::createCPUGenerator((*this)());
+  return *generator_;
+}
+
+void seed_global_generator(std::initializer_list<std::int64_t> parts) {
+  const std::uint64_t seed = derive_seed(parts);
+  global_generator().set_current_seed(seed);
+  if (device_generator.defined()) device_generator.set_current_seed(seed);
+}
+
+void also_seed_generator_of(c10::Device device) {
+  device_generator = at::globalContext().defaultGenerator(device);
+}
+
+bool global_generator_was_used() { return global_generator().engine().data().next_ != 0; }
+
+}  // namespace lockstep

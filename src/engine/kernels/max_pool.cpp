@@ -1,0 +1,93 @@
+// Max pooling on channels-last images, one image at a time while it is in the cache.
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/max_pool2d_with_indices_backward_cpu_dispatch.h>
+#include <ATen/ops/max_pool2d_with_indices_cpu_dispatch.h>
+#include <torch/library.h>
+
+#include "engine/kernels/loops.h"
+#include "engine/kernels/operators.h"
+
+namespace lockstep::kernels {
+namespace {
+
+constexpr std::int64_t kLeastPooledChannels = 16;
+
+struct PoolSettings {
+  at::IntArrayRef window, stride, padding, dilation;
+  bool ceil_mode;
+};
+
+std::optional<Windows> windows_if_suited(const at::Tensor& input, PoolSettings how) {
+  if (how.stride.empty()) how.stride = how.window;
+  const auto is_pair = [](at::IntArrayRef values) {
+    return values.size() == 1 || values.size() == 2;
+  };
+  if (!is_channels_last(input) || input.size(1) < kLeastPooledChannels || how.ceil_mode ||
+      input.size(2) * input.size(3) > std::numeric_limits<std::int32_t>::max() ||
+      !std::ranges::all_of(std::array{how.window, how.stride, how.padding, how.dilation},
+                           is_pair)) {
+    return std::nullopt;
+  }
+  std::array<Axis, 2> axes{};
+  for (std::size_t i = 0; i < 2; ++i) {
+    const auto of = [&](at::IntArrayRef values) { return values[i % values.size()]; };
+    const std::int64_t size = input.sizes()[2 + i];
+    const std::int64_t room = size + 2 * of(how.padding) - of(how.window);
+    if (room < 0 || of(how.dilation) != 1 || of(how.stride) < 1 || of(how.window) < 1 ||
+        of(how.padding) < 0 || 2 * of(how.padding) > of(how.window)) {
+      return std::nullopt;
+    }
+    axes[i] = {size, room / of(how.stride) + 1, of(how.window), of(how.stride), of(how.padding)};
+  }
+  return Windows{axes[0], axes[1], input.size(1), input.scalar_type() == at::kBFloat16};
+}
+
+std::array<std::int64_t, 4> pooled_shape(const Windows& windows, const at::Tensor& input) {
+  return {input.size(0), windows.channels, windows.y.output, windows.x.output};
+}
+
+std::tuple<at::Tensor, at::Tensor> pool_forward(const at::Tensor& input, at::IntArrayRef window,
+                                                at::IntArrayRef stride, at::IntArrayRef padding,
+                                                at::IntArrayRef dilation, bool ceil_mode) {
+  const auto windows = windows_if_suited(input, {window, stride, padding, dilation, ceil_mode});
+  if (!windows) {
+    return at::cpu::max_pool2d_with_indices(input, window, stride, padding, dilation, ceil_mode);
+  }
+  const auto shape = pooled_shape(*windows, input);
+  const at::Tensor output = at::empty(shape, input.options(), at::MemoryFormat::ChannelsLast);
+  const at::Tensor where = at::empty(shape, at::kLong, at::MemoryFormat::ChannelsLast);
+  for_each_index(input.size(0), [&](std::int64_t image) {
+    max_pool_image(*windows, image, input.const_data_ptr(), output.data_ptr(),
+                   where.data_ptr<std::int64_t>());
+  });
+  return {output, where};
+}
+
+at::Tensor pool_backward(const at::Tensor& gradient, const at::Tensor& input,
+                         at::IntArrayRef window, at::IntArrayRef stride, at::IntArrayRef padding,
+                         at::IntArrayRef dilation, bool ceil_mode, const at::Tensor& where) {
+  const auto windows = windows_if_suited(input, {window, stride, padding, dilation, ceil_mode});
+  if (!windows || gradient.dtype() != input.dtype() || gradient.sizes() != where.sizes() ||
+      where.sizes() != at::IntArrayRef(pooled_shape(*windows, input))) {
+    return at::cpu::max_pool2d_with_indices_backward(gradient, input, window, stride, padding,
+                                                     dilation, ceil_mode, where);
+  }
+  const at::Tensor dense = gradient.contiguous(at::MemoryFormat::ChannelsLast);
+  const at::Tensor places = where.contiguous(at::MemoryFormat::ChannelsLast);
+  at::Tensor of_input = at::empty_like(input, at::MemoryFormat::ChannelsLast);
+  for_each_index(input.size(0), [&](std::int64_t image) {
+    max_pool_image_backward(*windows, image, dense.const_data_ptr(),
+                            places.const_data_ptr<std::int64_t>(), of_input.data_ptr());
+  });
+  return of_input;
+}
+
+}  // namespace
+
+void add_max_pool(torch::Library& cpu) {
+  cpu.impl("max_pool2d_with_indices", TORCH_FN(pool_forward));
+  cpu.impl("max_pool2d_with_indices_backward", TORCH_FN(pool_backward));
+}
+
+}  // namespace lockstep::kernels

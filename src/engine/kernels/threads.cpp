@@ -1,0 +1,42 @@
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/arange.h>
+
+#include <algorithm>
+
+#include "engine/kernels/operators.h"
+
+namespace lockstep::kernels {
+
+// at::parallel_for is inline OpenMP, and this library must not bring a second OpenMP runtime.
+void for_each_index(std::int64_t count, const std::function<void(std::int64_t)>& body) {
+  if (at::get_num_threads() == 1 || count == 1) {
+    for (std::int64_t index = 0; index < count; ++index) body(index);
+    return;
+  }
+  const at::Tensor indices = at::arange(count, at::kLong);
+  at::TensorIteratorConfig().add_const_input(indices).build().for_each(
+      [&](char** data, const std::int64_t* /*strides*/, std::int64_t size, std::int64_t /*rows*/) {
+        const std::int64_t first = *reinterpret_cast<const std::int64_t*>(data[0]);
+        for (std::int64_t index = first; index < first + size; ++index) body(index);
+      },
+      /*grain_size=*/1);
+}
+
+std::int64_t count_shares(std::int64_t items) {
+  return std::min<std::int64_t>(items, at::get_num_threads());
+}
+
+bool shares_evenly(std::int64_t items) {
+  const std::int64_t threads = at::get_num_threads();
+  return items % threads == 0 || items >= 4 * threads;
+}
+
+void for_each_share(std::int64_t items, const std::function<void(const Share&)>& body) {
+  const std::int64_t shares = count_shares(items);
+  for_each_index(shares, [&](std::int64_t number) {
+    body({number, items * number / shares, items * (number + 1) / shares});
+  });
+}
+
+}  // namespace lockstep::kernels

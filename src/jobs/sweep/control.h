@@ -1,0 +1,24 @@
+#pragma once
+#include <vector>
+
+#include "jobs/sweep/trials/trial.h"
+
+/// What any process may do with a sweep that has been started.
+namespace lockstep::sweep {
+
+/// Brings the trials' files up to date with the back end, and returns whether any trial is still
+/// waiting or running there. Requires the sweep directory's lock.
+[[nodiscard]] bool settle(const Plan& plan);
+
+/// While this file exists, the process that runs a sweep starts no more trials.
+[[nodiscard]] Path cancel_marker(const Plan& plan);
+
+// The commands `status`, `wait`, `cancel` and `logs`.
+void show_status(const Path& directory, bool as_json);
+/// Returns the sweep's exit status.
+[[nodiscard]] int wait_for(const Path& directory);
+void cancel(const Path& directory);
+/// Each line starts with its trial's number.
+void show_logs(const Path& directory, bool follow);
+
+}  // namespace lockstep::sweep

@@ -1,0 +1,56 @@
+#pragma once
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/os/files.h"
+#include "jobs/sweep/halving.h"
+#include "jobs/sweep/search.h"
+
+namespace lockstep::sweep {
+
+/// All that is decided before a sweep's first trial starts: the contents of sweep.json.
+struct Plan {
+  Path root{};  ///< The sweep's directory, absolute. Not stored, so that it can be moved.
+  std::string name{};
+  std::string metric{};
+  bool maximize = false;
+  std::vector<Parameter> parameters{};
+  std::string search = "grid";
+  std::int64_t seed = 0;
+  std::optional<Halving> halving{};
+  std::vector<Values> trials{};
+  std::vector<std::string> command{};
+
+  // These describe the newest start, and may differ from one start to the next.
+  std::string on = "local";
+  Path working_directory{};
+  std::vector<std::string> launcher{};  ///< Put before a trial's command, runs it as the sweep did.
+
+  /// Of the sweep's own MLflow run; empty if it has none.
+  std::string mlflow_uri{};
+  std::string mlflow_run_id{};
+
+  [[nodiscard]] Path run_dir(std::size_t trial) const;
+  /// "--NAME", "VALUE" for each parameter.
+  [[nodiscard]] std::vector<std::string> arguments(std::size_t trial) const;
+  /// `program`, the trial's arguments and "--run-dir", `run_dir`.
+  [[nodiscard]] std::vector<std::string> command_for(std::size_t trial,
+                                                     std::vector<std::string> program,
+                                                     const Path& run_dir) const;
+};
+
+[[nodiscard]] bool is_sweep_directory(const Path& directory);
+
+/// Throws UsageError if there is no sweep.json, or it is damaged or of a later format.
+[[nodiscard]] Plan read_plan(const Path& directory);
+/// Replaces sweep.json atomically. Throws Error.
+void write_plan(const Plan& plan);
+
+/// `asked`, with the trials of `stored` first and under their old numbers. Throws UsageError,
+/// naming the difference, if `asked` leaves one out or its results could not be compared with
+/// theirs. While there are no results, the command and the metric may be corrected.
+[[nodiscard]] Plan continue_plan(const Plan& stored, Plan asked, bool has_results);
+
+}  // namespace lockstep::sweep

@@ -1,0 +1,32 @@
+#pragma once
+#include <lockstep/job.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "jobs/sweep/plan.h"
+
+namespace lockstep::sweep {
+
+/// What a program that launches its own sweep has already settled. Empty for `lockstep sweep`.
+struct Declared {
+  std::string program{};  ///< The words after "--" are then its arguments.
+  std::string metric = "val_loss";
+  std::vector<Parameter> parameters{};  ///< A --param of the same name replaces one.
+};
+
+/// A sweep's command line, checked.
+struct Request {
+  Plan plan{};
+  Job job{};  ///< Of every trial, but for the trial's own arguments and directory.
+  std::optional<int> at_once{};
+  bool wait = false;
+  bool dry_run = false;
+};
+
+/// Nothing if --help was answered. Writes no file. Throws UsageError.
+[[nodiscard]] std::optional<Request> parse_request(const std::vector<std::string>& arguments,
+                                                   const Declared& declared);
+
+}  // namespace lockstep::sweep

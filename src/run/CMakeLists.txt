@@ -1,0 +1,6 @@
+lockstep_wing(run USES base options LINKS ZLIB::ZLIB)
+lockstep_folders(lockstep_run io weights checkpoints files loggers mlflow report terminal)
+
+include(report/page/embed.cmake)
+lockstep_embed_page(page_source)
+target_sources(lockstep_run PRIVATE ${page_source})

@@ -1,0 +1,260 @@
+#include "run/checkpoints/store.h"
+
+#include <fmt/format.h>
+#include <lockstep/error.h>
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include "base/console.h"
+#include "run/checkpoints/catalog.h"
+#include "run/checkpoints/directory_writer.h"
+#include "run/checkpoints/retention.h"
+
+namespace lockstep {
+namespace {
+
+/// A thread that starts while one of these lives takes no signals but those of its own faults.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&signals, fault);
+    pthread_sigmask(SIG_BLOCK, &signals, &previous_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+ private:
+  sigset_t previous_{};
+};
+
+/// Makes `manifest` the successor of the checkpoints that its step already has.
+void succeed(const std::vector<CatalogEntry>& entries, Manifest& manifest) {
+  for (const CatalogEntry& entry : entries) {
+    if (!entry.manifest || entry.manifest->step != manifest.step) continue;
+    const Manifest& old = *entry.manifest;
+    manifest.revision = std::max(manifest.revision, std::min(old.revision, INT64_MAX - 1) + 1);
+    // After a rewind, one step can come round again with other weights.
+    const auto model = manifest.files.find(model_file_name);
+    const bool same_weights =
+        model != manifest.files.end() && model->second == old.files.at(model_file_name);
+    const bool same_monitor = manifest.monitor.empty() || manifest.monitor == old.monitor;
+    if (!manifest.score && old.score && same_weights && same_monitor) {
+      manifest.monitor = old.monitor;
+      manifest.score = old.score;
+    }
+  }
+}
+
+/// The whole checkpoints up to a step, oldest first.
+struct Candidates {
+  std::vector<Path> directories;
+  std::vector<const Manifest*> manifests;
+
+  Candidates(const std::vector<CatalogEntry>& entries, std::int64_t last_step) {
+    for (const CatalogEntry& entry : entries) {
+      if (!entry.manifest || !entry.damage.empty() || entry.step > last_step) continue;
+      directories.push_back(entry.directory);
+      manifests.push_back(&*entry.manifest);
+    }
+  }
+};
+
+}  // namespace
+
+struct CheckpointStore::Impl {
+  Path directory;
+  Retention retention;
+  Progress on_progress;
+  Disk* disk = nullptr;
+
+  // These belong to the background thread while there is one.
+  std::map<Path, std::string> passed_over;  ///< By `load_newest`, with the damage found.
+  bool swept = false;
+  std::exception_ptr failure;
+
+  std::thread thread;
+  std::atomic<bool> failed = false;
+  bool reported = false;
+  std::mutex mutex;
+  std::condition_variable idle;
+  bool busy = false;  ///< Guarded by `mutex`.
+
+  [[nodiscard]] std::vector<CatalogEntry> list() const {
+    std::vector<CatalogEntry> entries = list_checkpoints(directory, on_progress);
+    for (CatalogEntry& entry : entries) {
+      const auto found = passed_over.find(entry.directory);
+      if (found != passed_over.end()) entry.damage = found->second;
+    }
+    return entries;
+  }
+
+  void write(const Checkpoint& checkpoint, const std::function<void()>& before_commit) {
+    DirectoryWriter writer(*disk, directory, on_progress);
+    if (!std::exchange(swept, true)) writer.remove_stale();
+    std::vector<CatalogEntry> entries = list();
+    const std::string name = checkpoint_name(checkpoint.step, checkpoint.for_requeue);
+    auto [manifest, displaced] = writer.publish(
+        checkpoint, name, [&](Manifest& draft) { succeed(entries, draft); },
+        [&] {
+          if (before_commit) before_commit();
+          set_aside_passed_over(writer, entries);
+        });
+
+    // The new checkpoint is durable, so others may go.
+    for (CatalogEntry& entry : entries) {
+      if (displaced && entry.directory == directory / name) entry.directory = *displaced;
+    }
+    entries.push_back({directory / name, checkpoint.step, std::move(manifest)});
+    const Candidates candidates(entries, checkpoint.step);
+    const RetentionPlan plan = plan_retention(candidates.manifests, retention);
+    writer.point_link("last", directory / name);
+    writer.point_link("best", candidates.directories[plan.best]);
+    set_aside_ahead(writer, entries, checkpoint.step);
+    writer.sync();
+    for (std::size_t i = 0; i < plan.keep.size(); ++i) {
+      if (!plan.keep[i]) prune(writer, candidates.directories[i]);
+    }
+  }
+
+  /// Before the commit: behind a newer checkpoint, no restart would find their damage again.
+  void set_aside_passed_over(DirectoryWriter& writer, std::vector<CatalogEntry>& entries) {
+    const auto is_passed = [&](const auto& entry) { return passed_over.contains(entry.directory); };
+    for (const CatalogEntry& entry : entries) {
+      if (is_passed(entry)) writer.set_aside(entry.directory, "is damaged");
+    }
+    std::erase_if(entries, is_passed);
+    passed_over.clear();
+  }
+
+  /// Oldest first, so that a crash on the way resumes from where the run was or from `step`.
+  static void set_aside_ahead(DirectoryWriter& writer, const std::vector<CatalogEntry>& entries,
+                              std::int64_t step) {
+    for (const CatalogEntry& entry : entries) {
+      if (entry.step >= step && !entry.damage.empty()) {
+        writer.set_aside(entry.directory, "is damaged");
+      } else if (entry.step > step) {
+        writer.set_aside(entry.directory,
+                         fmt::format("is ahead of the run, which went back to step {}", step));
+      }
+    }
+  }
+
+  /// An old checkpoint that will not go is no reason to end a run.
+  static void prune(DirectoryWriter& writer, const Path& old) {
+    try {
+      writer.discard(old);
+    } catch (const Error& error) {
+      console::warn(fmt::format("could not prune {}: {}", old.string(), cause_of(error)));
+    }
+  }
+
+  void set_busy(bool now) {
+    const std::scoped_lock lock(mutex);
+    busy = now;
+    idle.notify_all();
+  }
+};
+
+CheckpointStore::CheckpointStore(Path directory, Retention retention,
+                                 std::function<void()> on_progress, Disk* disk)
+    : impl_(std::make_unique<Impl>()) {
+  impl_->directory = std::move(directory);
+  impl_->retention = retention;
+  impl_->on_progress = std::move(on_progress);
+  impl_->disk = disk != nullptr ? disk : &real_disk();
+}
+
+CheckpointStore::~CheckpointStore() {
+  const bool reported = impl_->reported;
+  try {
+    wait();
+  } catch (const std::exception& error) {
+    if (!reported) console::warn("the last checkpoint was not saved: " + cause_of(error));
+  } catch (...) {
+    if (!reported) console::warn("the last checkpoint was not saved");
+  }
+}
+
+std::optional<StoredCheckpoint> CheckpointStore::load_newest() {
+  wait();
+  std::vector<CatalogEntry> entries = list_checkpoints(impl_->directory, impl_->on_progress);
+  if (entries.empty()) return std::nullopt;
+  auto newest = load_last_whole(entries, impl_->on_progress);
+  if (!newest) {
+    throw Error(describe_unusable(impl_->directory, entries),
+                "restore one from a copy; or, to start from step 0, use another --run-dir");
+  }
+  impl_->passed_over.clear();
+  for (auto entry = entries.rbegin(); entry->directory != newest->directory; ++entry) {
+    impl_->passed_over[entry->directory] = entry->damage;
+  }
+  return newest;
+}
+
+Path CheckpointStore::save(Checkpoint checkpoint, std::function<void()> before_commit) {
+  wait();
+  Path directory = impl_->directory / checkpoint_name(checkpoint.step, checkpoint.for_requeue);
+  auto work = [impl = impl_.get(), checkpoint = std::move(checkpoint),
+               before_commit = std::move(before_commit)] {
+    try {
+      impl->write(checkpoint, before_commit);
+    } catch (...) {
+      impl->failure = std::current_exception();
+      impl->failed.store(true, std::memory_order_release);
+    }
+    impl->set_busy(false);
+  };
+  impl_->set_busy(true);
+  try {
+    const SignalsBlocked blocked;
+    impl_->thread = std::thread(std::move(work));
+  } catch (const std::system_error& error) {
+    impl_->set_busy(false);
+    throw Error(
+        fmt::format("cannot start a thread to save {}: {}", directory.string(), error.what()),
+        "raise the limit on processes (ulimit -u) or on memory");
+  }
+  return directory;
+}
+
+void CheckpointStore::wait() {
+  if (impl_->thread.joinable()) impl_->thread.join();
+  check();
+}
+
+void CheckpointStore::check() {
+  if (!impl_->failed.load(std::memory_order_acquire)) return;
+  impl_->reported = true;
+  std::rethrow_exception(impl_->failure);
+}
+
+void CheckpointStore::drain(double seconds) noexcept {
+  constexpr double day = 86400;  // Any longer, and the clock's count could overflow.
+  std::unique_lock lock(impl_->mutex);
+  impl_->idle.wait_for(lock, std::chrono::duration<double>(std::min(seconds, day)),
+                       [&] { return !impl_->busy; });
+}
+
+Path CheckpointStore::best() const {
+  const std::vector<CatalogEntry> entries = impl_->list();
+  const Candidates candidates(entries, INT64_MAX);
+  if (candidates.directories.empty()) return {};
+  const Retention all{.keep_best = -1, .higher_is_better = impl_->retention.higher_is_better};
+  return candidates.directories[plan_retention(candidates.manifests, all).best];
+}
+
+Path CheckpointStore::last() const {
+  const std::vector<CatalogEntry> entries = impl_->list();
+  const Candidates candidates(entries, INT64_MAX);
+  return candidates.directories.empty() ? Path() : candidates.directories.back();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+#pragma once
+#include <chrono>
+
+#include "base/os/files.h"
+#include "base/os/unique_fd.h"
+
+namespace lockstep {
+
+/// Keeps a second live job out of a run directory. The lock ends with this object or with the
+/// process, however it dies, so it is never stale. Programs that it starts do not inherit it.
+class RunLock {
+ public:
+  /// Creates the directory. Throws Error if it cannot be written to, and UsageError, having changed
+  /// nothing, if another holder is still there after `patience`. On a file system that has no
+  /// locks, warns and goes on.
+  explicit RunLock(const Path& run_dir,
+                   std::chrono::milliseconds patience = std::chrono::seconds(3));
+
+ private:
+  UniqueFd fd_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,162 @@
+#include "run/files/run_state.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "options/encoding.h"
+#include "run/files/json_file.h"
+#include "run/loggers/provenance.h"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kMostLevels = 3;
+constexpr std::size_t kMostSummaryBytes = std::size_t{64} << 20U;
+/// Where the lock cannot tell, a run that has written nothing for this long is taken for dead.
+constexpr double kLongestSilence = 120;
+constexpr std::array kLiveFiles = {"metrics.csv", "system.csv", "run.json", "summary.json",
+                                   "logs/rank-0.log"};
+
+/// 0 if there is no such file. It is opened since NFS answers a plain stat from its cache.
+double modified_at(const Path& file) {
+  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat found{};
+  if (!fd || ::fstat(fd.get(), &found) != 0) return 0;
+  return static_cast<double>(found.st_mtim.tv_sec) +
+         (static_cast<double>(found.st_mtim.tv_nsec) / 1e9);
+}
+
+std::optional<RunSummary> read_ending(const Path& file) {
+  if (std::error_code absent; !is_regular_file(file, absent)) return std::nullopt;
+  try {
+    const Json json =
+        parse_shallow_json(options::decode_text(read_file(file, kMostSummaryBytes)).value_or(""));
+    RunSummary summary{.status = json.at("status"),
+                       .step = json.value("step", std::int64_t{0}),
+                       .resumed_from_step = json.value("resumed_from_step", std::int64_t{0}),
+                       .world_size = json.value("world_size", 1),
+                       .error = json.value("error", "")};
+    if (const Json rate = json.value("samples_per_second", Json()); rate.is_number()) {
+      summary.samples_per_second = rate;
+    }
+    const Json metrics = json.value("metrics", Json::object());
+    for (const auto& [name, value] : metrics.items()) {
+      summary.metrics[name] = value.is_number() ? value.get<double>() : std::nan("");
+    }
+    return summary;
+  } catch (const std::exception&) {  // A new start may also have removed it just now.
+    return std::nullopt;
+  }
+}
+
+void add_runs(const Path& directory, int levels, std::vector<Path>& runs) {
+  if (is_run_directory(directory)) {
+    runs.push_back(directory);
+    return;
+  }
+  std::error_code unreadable;
+  if (levels == 0) return;
+  for (const auto& entry : std::filesystem::directory_iterator(directory, unreadable)) {
+    if (entry.is_directory(unreadable) && !entry.path().filename().string().starts_with('.')) {
+      add_runs(entry.path(), levels - 1, runs);
+    }
+  }
+}
+
+/// A later fit's directory has no lock of its own.
+Path locked_directory(const Path& run_dir) {
+  std::error_code error;
+  const Path real = canonical(run_dir, error);
+  const bool is_later_fit =
+      real.filename().string().starts_with("fit-") && !exists(real / ".lock", error);
+  return is_later_fit ? real.parent_path() : run_dir;
+}
+
+}  // namespace
+
+bool is_run_directory(const Path& directory) {
+  const auto has = [&](const char* name) { return modified_at(directory / name) != 0; };
+  return std::ranges::any_of(kLiveFiles, has) || has("hparams.json");
+}
+
+void check_run_directory(const Path& directory) {
+  if (std::error_code absent; !is_directory(directory, absent)) {
+    throw UsageError(fmt::format("there is no directory {}", directory.string()),
+                     "name the directory that was the run's --run-dir");
+  }
+  if (is_run_directory(directory) || modified_at(directory / ".lock") != 0) return;
+  const std::vector<Path> runs = find_runs(directory);
+  throw UsageError(fmt::format("{} is not a run directory", directory.string()),
+                   runs.empty()
+                       ? "name the directory that was the run's --run-dir"
+                       : fmt::format("it holds {}; name one, such as {}",
+                                     count_of(std::ssize(runs), "run"), runs.back().string()));
+}
+
+std::vector<Path> find_runs(const Path& directory) {
+  std::vector<Path> runs;
+  add_runs(directory, kMostLevels, runs);
+  std::ranges::sort(runs);
+  return runs;
+}
+
+std::string directory_name(const Path& directory) {
+  return (absolute(directory) / "").lexically_normal().parent_path().filename();
+}
+
+std::vector<Path> fits_of(const Path& run_dir) {
+  std::vector<Path> fits = {run_dir};
+  const auto next = [&] { return run_dir / fmt::format("fit-{}", fits.size() + 1); };
+  while (is_run_directory(next())) fits.push_back(next());
+  return fits;
+}
+
+Path current_fit(const Path& run_dir) {
+  const std::vector<Path> fits = fits_of(run_dir);
+  return *std::find_if(fits.begin(), fits.end() - 1,
+                       [](const Path& fit) { return read_run_state(fit).status != "finished"; });
+}
+
+RunState diagnose_life(const LifeSigns& signs) {
+  RunState state{
+      .holder = signs.lock.holder,
+      .silent_seconds = std::max(0.0, signs.now - std::max(signs.written_at, signs.locked_at))};
+  // A start removes the last one's summary only once it has loaded its data.
+  const bool superseded = signs.lock.held && signs.summary_at < signs.locked_at;
+  if (!superseded) state.summary = signs.summary;
+  if (!state.summary && !signs.lock.held && signs.lock.holder.empty()) {
+    state.status = "unknown";
+    return state;
+  }
+  state.certain = signs.lock.conclusive || state.summary.has_value();
+  state.alive = signs.lock.held || (!state.certain && state.silent_seconds < kLongestSilence);
+  const char* const unended = state.alive ? "running" : "lost";
+  state.status = state.summary ? state.summary->status : unended;
+  return state;
+}
+
+RunState read_run_state(const Path& run_dir) {
+  // The lock comes first: a run that ends in between has written its summary by then.
+  const Path root = locked_directory(run_dir);
+  LifeSigns signs{.lock = look_at_lock(root),
+                  .locked_at = modified_at(root / ".lock"),
+                  .summary = read_ending(run_dir / "summary.json"),
+                  .summary_at = modified_at(run_dir / "summary.json"),
+                  .now = unix_seconds()};
+  for (const char* const name : kLiveFiles) {
+    signs.written_at = std::max(signs.written_at, modified_at(run_dir / name));
+  }
+  return diagnose_life(signs);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+#pragma once
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/os/files.h"
+#include "options/settings.h"
+
+namespace lockstep {
+
+struct RunSummary {
+  std::string status{};  ///< "finished", "stopped" or "failed".
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;
+  std::int64_t resumed_from_step = 0;
+  std::int64_t seed = 0;
+  int world_size = 1;
+  std::map<std::string, double> metrics{};
+  std::string weights_sha256{};  ///< Written as null if empty.
+  std::string error{};           ///< Left out if empty.
+  double samples_per_second = 0;
+};
+
+/// Replaces summary.json atomically. Numbers that are not finite become null, and bytes that are
+/// not UTF-8 become U+FFFD. Throws Error.
+void write_summary(const Path& run_dir, const RunSummary& summary);
+
+/// Replaces hparams.json, a flat object that --config accepts back. Throws Error.
+void write_hparams(const Path& run_dir, const Settings& settings);
+
+}  // namespace lockstep

@@ -1,0 +1,112 @@
+#include "train/metrics/profiler.h"
+
+#include <ATen/record_function.h>
+
+#include <cstring>
+
+#include "base/console.h"
+#include "train/context.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kName = "gathering the profile";
+
+// These keep the trace small enough to gather and to open. The table has no such limits.
+constexpr std::int64_t kStepsWithOperators = 5;
+constexpr std::size_t kMostOperators = 50'000;
+constexpr std::size_t kMostPhases = 20'000;
+constexpr int kRanksInTrace = 16;
+
+thread_local Profiler* tracer = nullptr;  // LibTorch's callbacks can capture nothing.
+
+struct OperatorStart final : at::ObserverContext {
+  explicit OperatorStart(std::int64_t at) : ns(at) {}
+  std::int64_t ns;
+};
+
+}  // namespace
+
+Profiler::Profiler(detail::Context& context)
+    : context_(context), first_step_(context.position.step) {
+  context.group.link().barrier("starting the profile");
+  began_ = std::chrono::steady_clock::now();
+  context.profiler = this;
+  if (context.options.profiler != "simple") trace_operators();
+}
+
+Profiler::~Profiler() {
+  stop_tracing_operators();
+  context_.profiler = nullptr;
+}
+
+std::int64_t Profiler::now_ns() const {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now() - began_).count();
+}
+
+void Profiler::trace_operators() {
+  tracer = this;
+  const auto start = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    return std::make_unique<OperatorStart>(tracer == nullptr ? 0 : tracer->now_ns());
+  };
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext* started) {
+    // Threads that LibTorch lends work to inherit the callback, but have no tracer.
+    if (tracer == nullptr || tracer->operators_.size() >= kMostOperators) return;
+    tracer->operators_.push_back(
+        {call.name(), true, static_cast<OperatorStart*>(started)->ns, tracer->now_ns()});
+  };
+  callback_ = at::addThreadLocalCallback(at::RecordFunctionCallback(start, end));
+}
+
+void Profiler::stop_tracing_operators() {
+  if (!callback_) return;
+  at::removeCallback(*callback_);
+  callback_.reset();
+  tracer = nullptr;
+}
+
+void Profiler::enter(const char* phase) {
+  const std::int64_t now = now_ns();
+  const auto activity = static_cast<std::size_t>(activity_of(phase_));
+  times_.at(activity) += static_cast<double>(now - phase_began_ns_) / 1e9;
+  if (phases_.size() < kMostPhases) {
+    const bool is_other = activity == static_cast<std::size_t>(Activity::kOther);
+    phases_.push_back(
+        {is_other ? phase_ : kActivityNames.at(activity), false, phase_began_ns_, now});
+  }
+  phase_ = phase;
+  phase_began_ns_ = now;
+  if (context_.position.step - first_step_ >= kStepsWithOperators) stop_tracing_operators();
+}
+
+void Profiler::report() {
+  stop_tracing_operators();
+  context_.enter(kName);
+  Group& group = context_.group;
+  std::vector<ActivityTimes> ranks;
+  for (const std::string& bytes : group.all_gather_bytes(
+           kName, {reinterpret_cast<const char*>(times_.data()), sizeof times_})) {
+    std::memcpy(ranks.emplace_back().data(), bytes.data(), sizeof times_);
+  }
+  std::vector<std::string> hosts;
+  for (const Member& member : group.link().members()) hosts.push_back(member.host);
+
+  const int rank = group.rank();
+  phases_.insert(phases_.end(), operators_.begin(), operators_.end());
+  const bool in_trace = rank < kRanksInTrace || rank == find_straggler(ranks);
+  auto events =
+      group.all_gather_bytes(kName, in_trace ? trace_events(rank, hosts[rank], phases_) : "");
+
+  if (context_.progress) context_.progress->clear();
+  const std::int64_t steps = context_.position.step - first_step_;
+  if (steps == 0) return console::info("no step was taken, so there is no new profile");
+  const std::string table = format_profile(ranks, hosts, steps);
+  console::info(table);
+  if (!context_.run.writes()) return;
+  const Path trace = context_.run.path() / "trace.json";
+  replace_file(context_.run.path() / "profile.txt", table + '\n');
+  replace_file(trace, trace_file(std::move(events)));
+  console::info("trace: " + trace.string() + ", which Perfetto opens");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,302 @@
+#include "train/runtime/session.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/from_blob.h>
+#include <fmt/format.h>
+#include <lockstep/error.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "cluster/supervisor/crash.h"
+#include "cluster/supervisor/orphan_reaper.h"
+#include "cluster/supervisor/signals.h"
+#include "cluster/supervisor/slurm_control.h"
+#include "cluster/supervisor/supervisor.h"
+#include "engine/comm/engines.h"
+#include "train/runtime/guarded_main.h"
+#include "train/runtime/job_identity.h"
+#include "train/runtime/process_tuning.h"
+#include "train/runtime/supervision.h"
+#include "train/training_schedule.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kStartUp = "start-up";
+
+// Never destroyed: the watchdog may need it while the process exits.
+Session* the_session = nullptr;
+
+std::pair<Placement, LaunchPlan> plan_for(const TrainerOptions& options, const Environment& env) {
+  try {
+    const Placement placement(options, env);
+    return {placement, placement.plan(options)};
+  } catch (const UsageError& error) {
+    throw LaunchRefused(error);
+  }
+}
+
+/// Rank 0's text, through an engine that works before the rendezvous.
+std::string share_text(Engine& engine, std::string text) {
+  const auto over = [](void* data, std::size_t bytes) {
+    return at::from_blob(data, {static_cast<std::int64_t>(bytes)}, at::kByte);
+  };
+  std::size_t size = text.size();
+  engine.broadcast(over(&size, sizeof size), 0);
+  text.resize(size);
+  engine.broadcast(over(text.data(), size), 0);
+  return text;
+}
+
+/// Some launchers do not tell a process how the others are laid out; the rendezvous does.
+void check_layout(const JobLink& link, const TrainerOptions& options) {
+  if (options.num_nodes && *options.num_nodes != link.node_count()) {
+    throw UsageError(
+        fmt::format("--num-nodes is {}, but the {} ranks are on {}", *options.num_nodes,
+                    link.world_size(), count_of(link.node_count(), "node")),
+        "launch that many nodes, or leave --num-nodes out");
+  }
+  if (options.devices && *options.devices != link.node_size()) {
+    throw UsageError(fmt::format("--devices is {}, but {} has {}", *options.devices,
+                                 link.self().host, count_of(link.node_size(), "rank")),
+                     "launch that many ranks on each node, or leave --devices out");
+  }
+}
+
+/// Collective.
+CpuSharing learn_sharing(JobLink& link, const CpuGrant& grant) {
+  const auto rule = [](const std::vector<std::string>& affinities) {
+    std::vector<std::string> answers;
+    for (const CpuSharing& each : share_cpus(affinities)) {
+      answers.emplace_back(reinterpret_cast<const char*>(&each), sizeof each);
+    }
+    return answers;
+  };
+  const std::string answer = link.decide_by_node(kStartUp, encode_affinity(grant), rule);
+  CpuSharing sharing;
+  std::memcpy(&sharing, answer.data(), sizeof sharing);
+  return sharing;
+}
+
+/// For a program that does not go through lockstep::main.
+void at_process_exit(int status, void* /*unused*/) {
+  if (the_session == nullptr || the_session->member().pid != ::getpid()) return;
+  if (status == 0 || status > 128) return Session::finish();
+  Session::fail(fmt::format("the program exited with status {}", status), status);
+}
+
+}  // namespace
+
+Session& Session::join(const TrainerOptions& options, const Settings& settings) {
+  if (the_session != nullptr) return *the_session;
+  const Environment env = current_environment();
+  auto [placement, plan] = plan_for(options, env);
+  if (plan.topology.rank == 0 && !plan.supervised) {
+    for (const std::string& warning : plan.warnings) console::warn(warning);
+  }
+  Path run_dir =
+      plan.supervised ? run_directory_from_supervisor(env) : default_run_directory(plan, settings);
+  if (!plan.ranks_to_start.empty()) become_supervisor(std::move(plan), options, env, run_dir);
+
+  the_session = new Session(std::move(plan), placement, options, settings, std::move(run_dir));
+  ::on_exit(at_process_exit, nullptr);
+  return *the_session;
+}
+
+Session::Session(LaunchPlan plan, const Placement& placement, const TrainerOptions& options,
+                 const Settings& settings, Path default_run_dir)
+    : plan_(std::move(plan)),
+      default_run_dir_(std::move(default_run_dir)),
+      may_requeue_(!requeue_signals(plan_, options).empty()),
+      interruptions_(plan_.job ? plan_.job->deadline : std::nullopt, time_left(plan_, options)) {
+  const Environment env = current_environment();
+  for (const std::string& name : supervised_variable_names()) ::unsetenv(name.c_str());
+  install_crash_handler();
+  install_signal_handlers({requeue_signals(plan_, options), plan_.supervised});
+  tune_process(options, env);
+
+  ChosenEngine chosen;
+  if (options.backend == "mpi") {
+    chosen = {make_mpi_engine(plan_.topology.rank, plan_.topology.world_size), "MPI"};
+    // MPI_Init sets handlers of its own.
+    install_crash_handler();
+    install_signal_handlers({requeue_signals(plan_, options), plan_.supervised});
+  }
+  try {
+    meet(options, settings, env, chosen.engine.get());
+  } catch (...) {
+    [[maybe_unused]] auto* const unfinished = chosen.engine.release();  // MPI_Finalize would wait.
+    throw;
+  }
+  try {  // From here on, the other ranks must hear of a failure while this object still exists.
+    if (!plan_.supervised) check_layout(*link_, options);
+    budget_threads(options, env);
+    interface_ = choose_interface(env, link_->local_address());
+    if (!chosen.engine)
+      chosen = choose_engine(*link_, options.backend, own_cores_, interface_.address);
+    device_ = placement.take_device(*link_, options);
+    chosen =
+        Placement::extend_to(device_, std::move(chosen), *link_, options.backend, interface_.name);
+    engine_name_ = chosen.description;
+    group_ = std::make_unique<Group>(*link_, std::move(chosen.engine));
+  } catch (const UsageError& error) {
+    link_->fail(error.what(), 2);
+  } catch (const std::exception& error) {
+    link_->fail_secondary(error.what());
+  }
+  link_->set_place(0, "the program's own code", false);
+}
+
+void Session::meet(const TrainerOptions& options, const Settings& settings, const Environment& env,
+                   Engine* mpi) {
+  const Topology& topology = plan_.topology;
+  // A requeue takes all ranks, so a request for one waits until they have met.
+  const auto met = std::make_shared<std::atomic<bool>>(false);
+  LinkOptions link{
+      .rank = topology.rank,
+      .world_size = topology.world_size,
+      .token = job_token(plan_, env),
+      .fingerprint = options_fingerprint(settings),
+      .node_hint = plan_.node_rank_stated ? std::to_string(topology.node_rank.value_or(0)) : "",
+      .single_node = plan_.single_node,
+      .main_address = topology.main_address,
+      .main_port = topology.main_port,
+      .address_directory =
+          options.run_dir.empty() ? default_run_dir_.parent_path() : options.run_dir,
+      .timeout = options.timeout,
+      .on_failure = [this](const Failure& failure) { end_with(failure); },
+      .stop_signal =
+          [this, met] { return *met ? interruptions_.pending().signal : pending_signals().stop; },
+      .pending_crash = pending_crash};
+  if (mpi != nullptr) {
+    link.share_addresses = [mpi](const std::string& text) { return share_text(*mpi, text); };
+  }
+  link_ = std::make_unique<JobLink>(std::move(link));
+  *met = true;
+  link_->set_place(0, kStartUp, true);
+  report_started_to_supervisor();
+  console::set_quiet(topology.rank != 0);
+}
+
+void Session::budget_threads(const TrainerOptions& options, const Environment& env) {
+  const CpuGrant grant = read_cpu_grant(env);
+  const CpuSharing sharing = learn_sharing(*link_, grant);
+  cpus_ = budget_cpus(grant, sharing, options.threads, env);
+  if (options.deterministic && !options.threads) {
+    cpus_.threads = 1;
+    cpus_.reason = "--deterministic, unless --threads is given";
+  }
+  for (const std::string& warning : cpus_.warnings) console::warn(warning);
+  own_cores_ = sharing.alike * cpus_.threads <= std::ssize(grant.affinity);
+  at::set_num_threads(cpus_.threads);
+}
+
+std::string Session::describe() const {
+  const int nodes = link_->node_count();
+  std::string text = count_of(link_->world_size(), device_.is_cpu() ? "rank" : "GPU") + " on " +
+                     count_of(nodes, "node");
+  if (plan_.topology.launcher != "none") text += " under " + plan_.topology.launcher;
+  if (link_->world_size() > 1) text += ", exchanging through " + engine_name_;
+  if (nodes > 1) text += " on " + interface_.name;
+  return text;
+}
+
+Path Session::choose_run_directory(const Path& requested) {
+  link_->set_place(0, kStartUp, true);
+  Path chosen =
+      link_->broadcast(kStartUp, (requested.empty() ? default_run_dir_ : requested).string());
+  if (!requested.empty() &&
+      requested != chosen) {  // Allowed, but also the sign of two jobs mixed up.
+    console::set_quiet(false);
+    console::warn(
+        fmt::format("rank {} was given --run-dir {}, but rank 0's {} is the one that counts",
+                    link_->rank(), requested.string(), chosen.string()));
+    console::set_quiet(true);
+  }
+  return chosen;
+}
+
+RunDirectory& Session::open_run_directory(const Path& root) {
+  std::unique_ptr<RunDirectory>& run = run_directories_[root.lexically_normal() / ""];
+  if (!run) {
+    run = std::make_unique<RunDirectory>(root, link_->rank(), link_->world_size());
+    link_->barrier(kStartUp);  // No rank touches the logs of a job that holds the lock.
+    run->open_log();
+    console::record(fmt::format("interface {} ({}); {}: {}", interface_.name, interface_.address,
+                                count_of(cpus_.threads, "thread"), cpus_.reason));
+    if (!device_.is_cpu()) console::record("device " + device_.str());
+  }
+  current_run_ = run.get();
+  return *run;
+}
+
+void Session::stop(const Interruption& interruption, bool worthwhile, std::string message) {
+  link_->set_place(0, "stopping", false);
+  const bool requeue =
+      interruption.requeue && may_requeue_ && plan_.job && !plan_.job->requeue_id.empty();
+  if (requeue && !worthwhile) {
+    message += "; not requeued, since starting again would get no further";
+  } else if (requeue && link_->rank() == 0) {
+    try {
+      requeue_slurm_job(plan_.job->requeue_id);
+      message += "; requeued as job " + plan_.job->requeue_id;
+    } catch (const Error& error) {  // The run is saved, so this is no failure to restart from.
+      message += std::string("; not requeued: ") + error.what();
+    }
+  }
+  link_->barrier("stopping");  // Slurm may end the whole step when its first task exits.
+  throw Stopped(interruption.signal, message);
+}
+
+void Session::finish() {
+  Session* const session = std::exchange(the_session, nullptr);
+  if (session == nullptr) return;
+  for (const auto& entry : session->run_directories_) {
+    if (entry.second) entry.second->close_loggers();
+  }
+  session->link_->finish();
+  session->group_.reset();
+}
+
+void Session::fail(const std::string& cause, int exit_status) {
+  if (the_session != nullptr) the_session->link_->fail(cause, exit_status);
+  if (!report_to_supervisor(cause, exit_status)) console::error(cause);
+}
+
+void Session::end_with(const Failure& failure) {
+  // Where all output goes to one place, rank 0 speaks for everyone if it can.
+  const bool speaks = plan_.topology.rank == 0 || !failure.from_main_rank || !plan_.output_merged;
+  console::show_status({});
+  const bool passed_on = report_to_supervisor(speaks ? failure.message : "", failure.exit_status);
+  if (speaks && !passed_on) {
+    console::error(failure.message);
+  } else {
+    console::record("error: " + failure.message);
+  }
+  // A frozen rank will never exit by itself, and launchers wait for it.
+  const bool frozen = failure.silent_rank && link_;
+  const bool frozen_here = frozen && failure.silent.node == member().node;
+  const bool in_slurm_step = plan_.job && !plan_.job->step_id.empty();
+  const std::string step = in_slurm_step ? plan_.job->id + "." + plan_.job->step_id : "";
+  // Killed from here, a supervisor could neither give the cause nor restart the ranks.
+  const bool kills_step =
+      frozen && !frozen_here && speaks && in_slurm_step && !report_held_step(step);
+
+  if (RunDirectory* const run = current_run_) run->record_failure(failure);
+  (void)std::fflush(stdout);
+  if (in_slurm_step) std::this_thread::sleep_for(kForSrunToPrint);
+  // A supervisor of both sees to that itself, and would take this signal for the cause.
+  if (frozen_here && !(plan_.supervised && is_sibling(failure.silent.pid))) {
+    ::kill(failure.silent.pid, SIGKILL);
+  }
+  if (kills_step) kill_slurm_step(step);
+  ::_exit(failure.exit_status);
+}
+
+}  // namespace lockstep

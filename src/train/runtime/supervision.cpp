@@ -1,0 +1,65 @@
+#include "train/runtime/supervision.h"
+
+#include <chrono>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "cluster/plan/cpus.h"
+#include "cluster/supervisor/signals.h"
+#include "cluster/supervisor/supervisor.h"
+#include "train/resume/run_directory.h"
+#include "train/training_schedule.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kRunDirVariable = "LOCKSTEP_DEFAULT_RUN_DIR";
+constexpr const char* kStartVariable = "LOCKSTEP_SUPERVISED_SINCE";
+
+double clock_seconds() {
+  return Seconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+void become_supervisor(LaunchPlan plan, const TrainerOptions& options, const Environment& env,
+                       const Path& default_run_dir) {
+  const int ranks = static_cast<int>(plan.ranks_to_start.size());
+  const bool has_rank_0 = plan.topology.rank == 0;
+  if (const auto note = widen_affinity_for_ranks(env, ranks); note && has_rank_0)
+    console::warn(*note);
+  for (Environment& added : plan.ranks_to_start) {
+    added[kRunDirVariable] = default_run_dir;
+    added[kStartVariable] = std::to_string(clock_seconds());
+  }
+  const auto mark_failed = [&](const std::string& cause) {
+    if (!has_rank_0 || keeps_no_files(options)) return;
+    record_unreported_failure(options.run_dir.empty() ? default_run_dir : options.run_dir,
+                              plan.topology.world_size, cause);
+  };
+  supervise_own_ranks(plan.ranks_to_start, plan.topology.rank, options.max_restarts,
+                      options.grace_period, has_rank_0 || !plan.output_merged, mark_failed,
+                      requeue_signals(plan, options));
+}
+
+Path run_directory_from_supervisor(const Environment& env) {
+  return variable(env, kRunDirVariable);
+}
+
+std::optional<Seconds> time_left(const LaunchPlan& plan, const TrainerOptions& options) {
+  const auto since = parse_double(variable(current_environment(), kStartVariable));
+  if (!options.max_time || !plan.supervised || !since) return options.max_time;
+  return *options.max_time - Seconds(clock_seconds() - *since);
+}
+
+std::vector<int> requeue_signals(const LaunchPlan& plan, const TrainerOptions& options) {
+  std::vector<int> signals;
+  if (!plan.job || plan.job->scheduler != "slurm" || options.requeue_signal == "none")
+    return signals;
+  for (const std::string& name : split(options.requeue_signal, ',')) {
+    signals.push_back(signal_number(name));
+  }
+  return signals;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,224 @@
+#include "train/step/optimizer_set.h"
+
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <lockstep/module.h>
+
+#include <set>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "engine/optim/storage.h"
+#include "options/strategy.h"
+#include "train/resume/model_state.h"
+#include "train/resume/tensor_io.h"
+
+namespace lockstep {
+namespace {
+
+using TorchOptimizer = std::shared_ptr<torch::optim::Optimizer>;
+
+bool is_torch_optimizer(const Optimization& optimization) {
+  return std::holds_alternative<TorchOptimizer>(optimization.optimizer);
+}
+
+/// The parameters that an optimizer was given. One of several has only those of its groups.
+NamedParameters parameters_of(const Module& module, const Optimization& optimization,
+                              bool one_of_several) {
+  NamedParameters named = module.named_parameters().pairs();
+  if (named.empty()) {
+    throw UsageError("the module has no parameters",
+                     "register its layers with register_module, and its own tensors with "
+                     "register_parameter");
+  }
+  if (const auto* own = std::get_if<TorchOptimizer>(&optimization.optimizer)) {
+    if (!*own || !optimization.groups.empty()) {
+      throw UsageError("configure_optimizers returned a null torch optimizer, or one with groups",
+                       "make the optimizer, and give it torch::optim::OptimizerParamGroups");
+    }
+    named = parameters_held_by(**own, named);
+  } else if (one_of_several) {
+    std::set<const void*> listed;
+    for (const ParameterGroup& group : optimization.groups) {
+      for (const at::Tensor& tensor : group.parameters) listed.insert(tensor.unsafeGetTensorImpl());
+    }
+    if (listed.empty()) {
+      throw UsageError(
+          "one of several optimizers has no parameter group",
+          "say which parameters are its own, as in {Adam{}, {}, {{net->parameters()}}}");
+    }
+    std::erase_if(named, [&](const auto& entry) {
+      return !listed.contains(entry.second.unsafeGetTensorImpl());
+    });
+  }
+  std::erase_if(named, [](const auto& entry) { return entry.second.numel() == 0; });
+  return named;
+}
+
+/// What the strategy asks for, or as much of it as the optimizers and the ranks allow.
+Shards choose_shards(const detail::Context& context, const std::vector<Optimization>& optimizations,
+                     bool is_manual) {
+  const std::string& name = context.options.strategy;
+  const Shards asked = strategy_named(name).shards;
+  if (is_manual && asked > Shards::kOptimizer) {
+    throw UsageError("manual optimization cannot use --strategy " + name, "use zero1 or ddp");
+  }
+  if (asked == Shards::kNothing || context.group.size() == 1) return Shards::kNothing;
+  if (std::ranges::any_of(optimizations, is_torch_optimizer)) {
+    console::warn("--strategy " + name + " shards nothing with a torch::optim optimizer; use " +
+                  "lockstep's SGD, Adam or AdamW");
+    return Shards::kNothing;
+  }
+  if (asked >= Shards::kGradients && context.options.deterministic) {
+    console::warn("--deterministic sums whole gradients, so --strategy " + name +
+                  " does not shard those");
+  }
+  return asked;
+}
+
+}  // namespace
+
+OptimizerSet::OptimizerSet(detail::Context& context, ControlBlock::Sizes sizes,
+                           std::optional<std::int64_t> planned_steps)
+    : context_(context) {
+  Module& module = *context.module;
+  context.enter("configure_optimizers");
+  std::vector<Optimization> optimizations = module.configure_manual_optimizers();
+  is_manual_ = !optimizations.empty();
+  if (!is_manual_) optimizations.push_back(module.configure_optimizers());
+
+  const Shards shards = choose_shards(context, optimizations, is_manual_);
+  is_sharded_ = shards != Shards::kNothing;
+  const Blocks blocks = shards == Shards::kParameters ? find_blocks(module) : Blocks{};
+  if (shards == Shards::kParameters && blocks.wrappers.empty()) {
+    console::warn(
+        "the model has no lockstep::Sharded<M> blocks, so it is one block, which stays whole: fsdp "
+        "then saves as much memory as zero2");
+  }
+  const Layout layout{
+      .owner = is_sharded_ ? context.group.rank() : 0,
+      .owners = is_sharded_ ? context.group.size() : 1,
+      .shards_gradients = shards >= Shards::kGradients && !context.options.deterministic,
+      .block_of = blocks.block_of,
+      .tolerates_overflow = context.options.precision == "16-mixed"};
+
+  std::set<const void*> taken;
+  for (const Optimization& optimization : optimizations) {
+    NamedParameters trainable;
+    for (const auto& entry : parameters_of(module, optimization, optimizations.size() > 1)) {
+      if (taken.contains(entry.second.data_ptr())) {
+        throw UsageError(entry.first + " belongs to two optimizers", "give it to one of them");
+      }
+      (entry.second.requires_grad() ? trainable : frozen_).push_back(entry);
+    }
+    if (trainable.empty()) {
+      throw UsageError("all parameters are frozen",
+                       "leave requires_grad on for those to be trained");
+    }
+    optimizers_.emplace_back(context, optimization, trainable, layout, sizes);
+    schedulers_.emplace_back(optimization.schedules, planned_steps);
+    for (const auto& entry : trainable) taken.insert(entry.second.data_ptr());
+  }
+  if (blocks.wrappers.empty()) return;
+  shards_.emplace(blocks, optimizers_[0].parameters(), context.group, context.collective_scheduler);
+}
+
+void OptimizerSet::make_model_whole() {
+  if (!shards_) return;
+  const FlatParameters& flat = optimizers_[0].parameters();
+  for (const Bucket& bucket : flat.buckets()) {  // This is the peak of memory.
+    if (flat.layout().shards_gradients) free_memory(bucket.owned_gradients);
+  }
+  shards_->make_whole();
+}
+
+void OptimizerSet::check_still_frozen() const {
+  for (const auto& [name, tensor] : frozen_) {
+    if (!tensor.requires_grad()) continue;
+    throw Error(name + " was frozen when fit began, so it cannot be trained now",
+                "to unfreeze it later, freeze it in on_fit_start and not before");
+  }
+}
+
+void OptimizerSet::set_rates(const Position& position) {
+  for (std::size_t i = 0; i < optimizers_.size(); ++i) {
+    optimizers_[i].algorithm().set_rate_factor(
+        schedulers_[i].factor(position.step, position.epoch));
+  }
+}
+
+std::vector<double> OptimizerSet::learning_rates() const {
+  std::vector<double> rates;
+  for (const DistributedOptimizer& optimizer : optimizers_) {
+    std::ranges::copy(optimizer.algorithm().learning_rates(), std::back_inserter(rates));
+  }
+  return rates;
+}
+
+void OptimizerSet::observe(
+    const std::function<std::optional<double>(const std::string&)>& measured) {
+  for (Scheduler& scheduler : schedulers_) scheduler.observe(measured);
+}
+
+std::optional<std::int64_t> OptimizerSet::last_scheduled_step() const {
+  std::optional<std::int64_t> earliest;
+  for (const Scheduler& scheduler : schedulers_) {
+    if (const auto step = scheduler.last_step())
+      earliest = std::min(*step, earliest.value_or(*step));
+  }
+  return earliest;
+}
+
+std::string OptimizerSet::describe_optimizers() const {
+  std::vector<std::string> parts;
+  for (const DistributedOptimizer& optimizer : optimizers_)
+    parts.push_back(optimizer.algorithm().describe());
+  return (is_manual_ ? "manual: " : "") + join(parts, "; ");
+}
+
+std::string OptimizerSet::describe_schedules() const {
+  std::vector<std::string> parts;
+  for (const Scheduler& scheduler : schedulers_) parts.push_back(scheduler.describe());
+  return join(parts, "; ");
+}
+
+std::string OptimizerSet::prefix_of(std::size_t index) const {
+  return is_manual_ ? fmt::format("{}/", index) : "";
+}
+
+void OptimizerSet::save(Snapshot& snapshot) {
+  if (context_.group.rank() != 0 && !is_sharded_) return;
+  NamedTensors gathered = state_of(*context_.module);
+  snapshot.model = gathered;
+  if (shards_) shards_->fill_in(gathered);
+  for (std::size_t i = 0; i < optimizers_.size(); ++i) {
+    add_with_prefix(snapshot.optimizer, prefix_of(i), optimizers_[i].algorithm().save().tensors());
+    add_with_prefix(snapshot.state, "schedule/" + prefix_of(i), schedulers_[i].save().tensors());
+    if (const LossScaler* const scaler = optimizers_[i].scaler()) {
+      add_with_prefix(snapshot.state, "scaler/" + prefix_of(i), scaler->save().tensors());
+    }
+  }
+  if (!is_sharded_ || context_.group.rank() != 0) return;
+  // What was gathered is a copy already, and too large to be copied once more.
+  for (auto& [name, tensor] : snapshot.model) {
+    tensor = gathered[name].is_same(tensor) ? copy_to_host(tensor) : gathered[name];
+  }
+  snapshot.has_own_weights = true;
+}
+
+void OptimizerSet::load(const Snapshot& snapshot) {
+  NamedTensors for_all = snapshot.optimizer;
+  if (is_sharded_) std::erase_if(for_all, [](const auto& entry) { return entry.second.dim() > 0; });
+  for_all = broadcast_tensors(context_.group, "reading a checkpoint", for_all);
+  const NamedTensors& optimizer = context_.group.rank() == 0 ? snapshot.optimizer : for_all;
+  const c10::NoGradGuard no_grad;
+  for (std::size_t i = 0; i < optimizers_.size(); ++i) {
+    optimizers_[i].algorithm().load(State(with_prefix(optimizer, prefix_of(i))));
+    schedulers_[i].load(State(with_prefix(snapshot.state, "schedule/" + prefix_of(i))));
+    if (LossScaler* const scaler = optimizers_[i].scaler()) {
+      scaler->load(State(with_prefix(snapshot.state, "scaler/" + prefix_of(i))));
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,209 @@
+#include "train/step/parameter_shards.h"
+
+#include <lockstep/error.h>
+#include <torch/nn/module.h>
+
+#include "engine/comm/group.h"
+#include "engine/optim/storage.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kBlockGather = "gathering a Sharded block";
+constexpr const char* kRemedy =
+    "call forward on the Sharded<M> itself, in a step; elsewhere, use "
+    "Trainer::with_whole_parameters";
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the model.
+void add_blocks(const torch::nn::Module& module, int block, Blocks& blocks) {
+  for (const at::Tensor& tensor : module.parameters(/*recurse=*/false)) {
+    const auto entry = blocks.block_of.try_emplace(tensor.unsafeGetTensorImpl(), block).first;
+    if (entry->second != block) entry->second = kNoBlock;
+  }
+  for (const auto& child : module.children()) {
+    auto* const wrapper = dynamic_cast<detail::ShardedBlock*>(child.get());
+    auto& wrappers = blocks.wrappers;
+    const auto index = static_cast<int>(std::ranges::find(wrappers, wrapper) - wrappers.begin());
+    if (wrapper != nullptr && index == std::ssize(wrappers)) wrappers.push_back(wrapper);
+    add_blocks(*child, wrapper == nullptr ? block : index, blocks);
+  }
+}
+
+/// Reading freed memory would be a crash with no name in it.
+at::Tensor placeholder_for(const FlatParameter& parameter) {
+  at::Tensor tensor = at::empty({}, parameter.values.options()).expand(parameter.values.sizes());
+  tensor.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+      parameter.name +
+      " was read while --strategy fsdp had it divided among the ranks\n  fix: " + kRemedy);
+  return tensor;
+}
+
+}  // namespace
+
+Blocks find_blocks(const torch::nn::Module& module) {
+  Blocks blocks;
+  add_blocks(module, kNoBlock, blocks);
+  return blocks;
+}
+
+ParameterShards::ParameterShards(const Blocks& blocks, FlatParameters& flat, Group& group,
+                                 CollectiveScheduler& collective_scheduler)
+    : flat_(flat),
+      group_(group),
+      collective_scheduler_(collective_scheduler),
+      placeholders_(flat.parameters().size()),
+      self_(std::make_shared<ParameterShards*>(this)) {
+  for (detail::ShardedBlock* const wrapper : blocks.wrappers) blocks_.push_back({wrapper});
+  for (std::size_t index = 0; index < flat.buckets().size(); ++index) {
+    const Bucket& bucket = flat.buckets()[index];
+    if (bucket.block == kNoBlock) continue;
+    blocks_[bucket.block].buckets.push_back(index);
+    for (std::int64_t i = bucket.parameters.begin; i < bucket.parameters.end; ++i) {
+      placeholders_[i] = placeholder_for(flat.parameters()[i]);
+      for (const at::Tensor& handle : flat.parameters()[i].handles) {
+        parameter_of_[handle.unsafeGetTensorImpl()] = i;
+      }
+    }
+  }
+  for (std::size_t index = 0; index < blocks_.size(); ++index) {
+    if (blocks_[index].buckets.empty()) continue;
+    blocks_[index].wrapper->before_forward = [this, index] {
+      ++blocks_[index].in_forward;
+      need(index);
+    };
+    blocks_[index].wrapper->after_forward = [this, index](const std::vector<at::Tensor>& outputs) {
+      after_forward(index, outputs);
+    };
+  }
+  collective_scheduler.offer(CollectiveScheduler::kGatherBlock,
+                             [this](const CollectiveScheduler::Operation& operation) {
+                               gather(blocks_[operation.subject]);
+                               free_unless_needed(blocks_[operation.subject]);
+                             });
+  // Whatever reads a weight in the backward pass also adds to its gradient.
+  flat.listen([this](std::size_t parameter, bool completes_bucket) {
+    const int index = flat_.buckets()[flat_.parameters()[parameter].bucket].block;
+    if (!completes_bucket || index == kNoBlock) return;
+    Block& block = blocks_[index];
+    if (!std::ranges::all_of(block.buckets,
+                             [&](std::size_t one) { return flat_.is_complete(one); }))
+      return;
+    block.in_backward = false;
+    free_unless_needed(block);
+  });
+}
+
+ParameterShards::~ParameterShards() {
+  collective_scheduler_.offer(CollectiveScheduler::kGatherBlock, {});
+  for (const Block& block : blocks_) {
+    block.wrapper->before_forward = nullptr;
+    block.wrapper->after_forward = nullptr;
+  }
+}
+
+void ParameterShards::divide() {
+  if (std::exchange(divided_, true)) return;
+  const c10::NoGradGuard no_grad;
+  flat_.reclaim(/*blocks_are_whole=*/true);
+  for (Block& block : blocks_) {
+    for (const std::size_t index : block.buckets) {
+      const Bucket& bucket = flat_.buckets()[index];
+      ensure_memory(bucket.owned_values);
+      bucket.owned_values.copy_(bucket.values.slice(0, bucket.owned.begin, bucket.owned.end));
+    }
+    free_unless_needed(block);
+  }
+}
+
+void ParameterShards::make_whole() {
+  if (!std::exchange(divided_, false)) return;
+  const c10::NoGradGuard no_grad;
+  for (Block& block : blocks_) {
+    gather(block);
+    for (const std::size_t index : block.buckets) free_memory(flat_.buckets()[index].owned_values);
+  }
+}
+
+void ParameterShards::after_micro_batch() {
+  for (Block& block : blocks_) {
+    block.in_backward = false;
+    block.in_forward = 0;
+    free_unless_needed(block);
+  }
+}
+
+void ParameterShards::fill_in(NamedTensors& tensors) {
+  if (!divided_) return;
+  const c10::NoGradGuard no_grad;
+  for (std::size_t index = 0; index < blocks_.size(); ++index) {
+    gather(blocks_[index]);
+    for (auto& [name, tensor] : tensors) {
+      const auto found = parameter_of_.find(tensor.unsafeGetTensorImpl());
+      if (group_.rank() != 0 || found == parameter_of_.end()) continue;
+      const Bucket& bucket = flat_.buckets()[flat_.parameters()[found->second].bucket];
+      if (std::cmp_equal(bucket.block, index)) tensor = copy_to_host(tensor);
+    }
+    free_unless_needed(blocks_[index]);
+  }
+}
+
+void ParameterShards::leave_out(NamedTensors& tensors) const {
+  std::erase_if(tensors, [&](const auto& entry) {
+    return divided_ && parameter_of_.contains(entry.second.unsafeGetTensorImpl());
+  });
+}
+
+void ParameterShards::need(std::size_t index) {
+  if (blocks_[index].is_whole) return;
+  if (!collective_scheduler_.in_round())
+    throw Error("a Sharded block was run outside a step", kRemedy);
+  collective_scheduler_.ask(CollectiveScheduler::kGatherBlock, static_cast<std::int64_t>(index));
+}
+
+void ParameterShards::after_forward(std::size_t index, const std::vector<at::Tensor>& outputs) {
+  const auto before_backward = [self = std::weak_ptr(self_),
+                                index](const at::TensorBase& /*gradient*/) {
+    const auto shards = self.lock();
+    if (!shards || !(*shards)->divided_) return;
+    (*shards)->blocks_[index].in_backward = true;
+    (*shards)->need(index);
+  };
+  for (const at::Tensor& output : outputs) {
+    if (!output.defined() || !output.grad_fn()) continue;
+    output.register_hook(before_backward);
+    // Changing a view in place takes the view's own node out of the graph.
+    if (output.is_view() && output._base().grad_fn()) output._base().register_hook(before_backward);
+  }
+  --blocks_[index].in_forward;
+  free_unless_needed(blocks_[index]);
+}
+
+void ParameterShards::gather(Block& block) {
+  for (const std::size_t index : block.buckets) {
+    const Bucket& bucket = flat_.buckets()[index];
+    ensure_memory(bucket.values);
+    group_.all_gather(kBlockGather, bucket.values, bucket.owned_values);
+  }
+  if (!std::exchange(block.is_whole, true)) show(block, true);
+}
+
+void ParameterShards::free_unless_needed(Block& block) {
+  if (!divided_ || !block.is_whole || block.in_forward > 0 || block.in_backward) return;
+  block.is_whole = false;
+  show(block, false);
+  for (const std::size_t index : block.buckets) free_memory(flat_.buckets()[index].values);
+}
+
+void ParameterShards::show(const Block& block, bool whole) {
+  for (const std::size_t index : block.buckets) {
+    const Range range = flat_.buckets()[index].parameters;
+    for (std::int64_t i = range.begin; i < range.end; ++i) {
+      const FlatParameter& parameter = flat_.parameters()[i];
+      for (const at::Tensor& handle : parameter.handles) {
+        handle.set_data(whole ? parameter.values : placeholders_[i]);
+      }
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+#pragma once
+#include <lockstep/options.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/data/batching.h"
+#include "train/position.h"
+
+namespace lockstep {
+
+/// When a run validates, saves and ends: Lightning's limits and intervals, as pure functions.
+class TrainingSchedule {
+ public:
+  /// `samples` is unset for a stream. Throws UsageError for limits that do not fit the data.
+  TrainingSchedule(const TrainerOptions& options, const Batching& batching,
+                   std::optional<std::int64_t> samples, bool has_validation);
+
+  /// Batches an epoch; unset for a stream with no limit.
+  [[nodiscard]] std::optional<std::int64_t> batch_limit() const { return epoch_batches_; }
+  /// The step at which the limits end the run, if that can be known.
+  [[nodiscard]] std::optional<std::int64_t> planned_steps() const;
+  [[nodiscard]] std::optional<double> epoch_fraction(const Position& position) const;
+
+  /// The position after a step over `batches` batches that held `samples` samples.
+  [[nodiscard]] Position advance(Position position, std::int64_t batches, std::int64_t samples,
+                                 bool ends_epoch) const;
+  [[nodiscard]] bool finished(const Position& position) const;
+  /// Just after a step, and the end of its epoch if it was the last.
+  [[nodiscard]] bool checkpoint_due(const Position& position) const;
+
+ private:
+  TrainerOptions options_;
+  bool has_validation_;
+  std::optional<std::int64_t> max_epochs_;
+  std::optional<std::int64_t> max_steps_;
+  std::optional<std::int64_t> epoch_batches_;
+  std::optional<std::int64_t> epoch_steps_;
+  std::optional<std::int64_t> validation_interval_;  // In batches. Unset: at the epoch's end.
+};
+
+[[nodiscard]] inline bool keeps_no_files(const TrainerOptions& options) {
+  return options.barebones || options.fast_dev_run > 0;
+}
+
+/// With fast_dev_run or barebones, what those stand for; otherwise `options` as they are.
+[[nodiscard]] TrainerOptions expand_fast_dev_run(TrainerOptions options);
+
+}  // namespace lockstep

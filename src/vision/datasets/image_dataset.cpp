@@ -1,0 +1,85 @@
+#include <ATen/ops/empty.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <lockstep/images.h>
+
+#include <cmath>
+#include <typeinfo>
+
+#include "vision/images/listing.h"
+#include "vision/images/pipeline.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kLargestSize = 8192;
+constexpr double kLeastCropFraction = 0.01;
+
+image::Recipe recipe_for(const ImageTransform& transform) {
+  if (transform.size < 1 || transform.size > kLargestSize) {
+    throw UsageError(fmt::format("the image size is {}", transform.size),
+                     fmt::format("give a size from 1 to {}", kLargestSize));
+  }
+  const double fraction = transform.crop_fraction;
+  if (std::isnan(fraction) || fraction < kLeastCropFraction || fraction > 1) {
+    throw UsageError(fmt::format("the crop fraction is {}", fraction),
+                     fmt::format("give a number from {} to 1", kLeastCropFraction));
+  }
+  image::Levels levels;
+  for (std::size_t channel = 0; channel < 3; ++channel) {
+    const double mean = transform.mean[channel];
+    const double deviation = transform.std[channel];
+    levels.gain[channel] = static_cast<float>(1 / (255 * deviation));
+    levels.bias[channel] = static_cast<float>(-mean / deviation);
+    if (levels.gain[channel] > 0 && std::isfinite(levels.gain[channel] + levels.bias[channel])) {
+      continue;
+    }
+    throw UsageError(fmt::format("channel {} has mean {} and std {}", channel, mean, deviation),
+                     "give three finite means and three deviations above 0");
+  }
+  const bool bicubic = transform.interpolation == Interpolation::kBicubic;
+  return {transform.augment, transform.size, fraction,
+          bicubic ? image::Filter::kBicubic : image::Filter::kBilinear, levels};
+}
+
+at::Tensor empty_images(std::int64_t count, std::int64_t side) {
+  return at::empty({count, 3, side, side}, at::kFloat, at::MemoryFormat::ChannelsLast);
+}
+
+}  // namespace
+
+ImageDataset::ImageDataset(ImageList images, const ImageTransform& transform,
+                           std::int64_t cache_bytes)
+    : images_(std::move(images)),
+      side_(transform.size),
+      pipeline_(std::make_shared<const image::Pipeline>(recipe_for(transform), cache_bytes)) {}
+
+Sample ImageDataset::get(std::int64_t index, Random& random) const {
+  Sample sample{empty_images(1, side_)[0]};
+  pipeline_->load(
+      images_.path(index), index, [&] { return random.uniform(); }, sample.input.data_ptr<float>());
+  if (!images_.classes().empty())
+    sample.target = at::scalar_tensor(images_.label(index), at::kLong);
+  return sample;
+}
+
+Batch ImageDataset::get_batch(std::span<const std::int64_t> indices,
+                              const std::function<Random(std::size_t)>& random_for) const {
+  if (typeid(*this) != typeid(ImageDataset)) return Dataset::get_batch(indices, random_for);
+  Batch batch{empty_images(std::ssize(indices), side_)};
+  if (!images_.classes().empty()) batch.target = at::empty({std::ssize(indices)}, at::kLong);
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    Random random = random_for(i);
+    pipeline_->load(
+        images_.path(indices[i]), indices[i], [&] { return random.uniform(); },
+        batch.input.data_ptr<float>() + i * 3 * side_ * side_);
+    if (batch.target.defined())
+      batch.target.data_ptr<std::int64_t>()[i] = images_.label(indices[i]);
+  }
+  return batch;
+}
+
+std::string ImageDataset::fingerprint() const { return images_.listing_->fingerprint(); }
+
+}  // namespace lockstep

@@ -1,0 +1,95 @@
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <lockstep/images.h>
+#include <lockstep/trainer.h>
+
+#include <algorithm>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "vision/images/collectives.h"
+
+namespace lockstep {
+namespace {
+
+image::Collectives collectives_of(Trainer* trainer) {
+  if (trainer == nullptr) return {};
+  const auto gather = [trainer](const std::string& text) {
+    const at::Tensor mine = at::empty({std::ssize(text)}, at::kByte);
+    std::ranges::copy(text, mine.data_ptr<std::uint8_t>());
+    std::vector<std::string> texts;
+    for (const at::Tensor& one : trainer->all_gather(mine)) {
+      texts.emplace_back(static_cast<const char*>(one.data_ptr()), one.numel());
+    }
+    return texts;
+  };
+  return {trainer->global_rank(), trainer->world_size(), gather,
+          [trainer](const std::string& text) { return trainer->broadcast(text); }};
+}
+
+/// Takes the bad files out of `listing`, and says which they were. Doing so before training, not
+/// as they are met, leaves the run exactly that of a folder without them.
+std::vector<SkippedImage> remove_bad_files(image::Listing& listing, Trainer* trainer) {
+  const int workers = trainer == nullptr ? 0 : trainer->options().num_workers.value_or(0);
+  const int threads = std::max(workers, at::get_num_threads());
+  std::vector<SkippedImage> skipped;
+  std::vector<bool> is_bad(listing.size());
+  for (const auto& [index, reason] :
+       image::find_bad_files(collectives_of(trainer), listing, threads)) {
+    is_bad[index] = true;
+    skipped.push_back({listing.path(index), reason});
+    console::warn(fmt::format("skipping {}: {}", listing.path(index).string(), reason));
+  }
+  if (skipped.empty()) return skipped;
+  const std::string all = count_of(listing.size(), "image");
+  if (std::ssize(skipped) == listing.size()) {
+    throw UsageError(fmt::format("none of the {} can be used; the first is {}: {}", all,
+                                 skipped.front().path.string(), skipped.front().reason),
+                     "check that these are the files you meant");
+  }
+  const std::string where = listing.root().empty() ? "" : " in " + listing.root().string();
+  console::warn(fmt::format("skipped {} of {}{}", skipped.size(), all, where));
+  listing = listing.filtered([&](std::int64_t index) { return !is_bad[index]; });
+  return skipped;
+}
+
+}  // namespace
+
+ImageList::ImageList(image::Listing listing, std::vector<SkippedImage> skipped)
+    : listing_(std::make_shared<const image::Listing>(std::move(listing))),
+      skipped_(std::move(skipped)) {}
+
+ImageList ImageList::from_class_folders(const std::filesystem::path& folder,
+                                        const ImageListOptions& options,
+                                        const std::vector<std::string>& classes) {
+  image::Listing listing = image::list_together(collectives_of(options.trainer), folder, [&] {
+    return image::scan_class_folders(folder, classes);
+  });
+  if (!options.skip_bad_images) return ImageList(std::move(listing));
+  std::vector<SkippedImage> skipped = remove_bad_files(listing, options.trainer);
+  if (classes.empty()) listing = listing.relabelled(listing.classes_in_use());
+  return ImageList(std::move(listing), std::move(skipped));
+}
+
+ImageList ImageList::from_paths(const std::vector<std::filesystem::path>& paths,
+                                const ImageListOptions& options) {
+  image::Listing listing = image::list_together(collectives_of(options.trainer), {},
+                                                [&] { return image::scan_paths(paths); });
+  if (!options.skip_bad_images) return ImageList(std::move(listing));
+  std::vector<SkippedImage> skipped = remove_bad_files(listing, options.trainer);
+  return ImageList(std::move(listing), std::move(skipped));
+}
+
+std::int64_t ImageList::size() const { return listing_->size(); }
+std::filesystem::path ImageList::path(std::int64_t index) const { return listing_->path(index); }
+std::int64_t ImageList::label(std::int64_t index) const { return listing_->label(index); }
+const std::vector<std::string>& ImageList::classes() const { return listing_->classes(); }
+
+std::pair<ImageList, ImageList> ImageList::split(double valid_fraction) const {
+  auto [training, validation] = listing_->split(valid_fraction);
+  return {ImageList(std::move(training)), ImageList(std::move(validation))};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#include "vision/images/cache.h"
+
+namespace lockstep::image {
+namespace {
+
+constexpr std::int64_t kBookkeepingBytes = 256;
+
+}  // namespace
+
+std::optional<Header> Cache::header(std::int64_t index) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = entries_.find(index);
+  if (entry == entries_.end()) return std::nullopt;
+  return entry->second.header;
+}
+
+const Pixels* Cache::pixels(std::int64_t index, const Header& header, int reduction,
+                            const std::function<Pixels()>& decode) {
+  const Size size = reduced(header.size, reduction);
+  const std::int64_t cost = std::int64_t{3} * size.width * size.height + kBookkeepingBytes;
+  std::unique_lock lock(mutex_);
+  if (const auto entry = entries_.find(index); entry != entries_.end()) {
+    const auto& kept = entry->second.by_reduction;
+    if (const auto found = kept.find(reduction); found != kept.end()) return &found->second;
+  }
+  if (cost > room_) return nullptr;
+  room_ -= cost;
+  lock.unlock();
+  std::optional<Pixels> decoded;
+  try {
+    decoded = decode();
+  } catch (const BadImage&) {
+    lock.lock();
+    room_ += cost;
+    return nullptr;
+  }
+  lock.lock();
+  Entry& entry = entries_.try_emplace(index, Entry{header}).first->second;
+  const auto [kept, is_new] = entry.by_reduction.try_emplace(reduction, std::move(*decoded));
+  if (!is_new) room_ += cost;  // Another thread was quicker.
+  return &kept->second;
+}
+
+}  // namespace lockstep::image

@@ -1,0 +1,87 @@
+#include "vision/images/pipeline.h"
+
+#include <fmt/format.h>
+#include <lockstep/error.h>
+
+namespace lockstep::image {
+namespace {
+
+/// An image that is read only if it is needed.
+class LazyImage {
+ public:
+  explicit LazyImage(const Path& file) : file_(file) {}
+
+  const Header& header() { return decoder().header; }
+
+  Pixels decode(const Header& expected, Rect area, int reduction) {
+    if (header().size != expected.size || header().max_reduction != expected.max_reduction) {
+      throw BadImage("it has changed since it was first read");
+    }
+    return std::exchange(decoder_, std::nullopt)->decode(area, reduction);
+  }
+
+ private:
+  const Decoder& decoder() {
+    if (!decoder_) {
+      bytes_ = read_image_file(file_);
+      decoder_ = open_image(bytes_);
+    }
+    return *decoder_;
+  }
+
+  const Path& file_;
+  std::string bytes_;
+  std::optional<Decoder> decoder_;
+};
+
+/// `span`, of an axis of `length` pixels, in the reduced image. Its last stored pixel may stand for
+/// fewer than the others, and mirroring puts that one first.
+Span reduce_span(Span span, int length, int reduction, bool mirrored) {
+  const int missing = mirrored ? (reduction - length % reduction) % reduction : 0;
+  span.begin = (span.begin + missing) / reduction;
+  span.length /= reduction;
+  return span;
+}
+
+}  // namespace
+
+void Pipeline::load(const Path& file, std::int64_t index, const Uniform& uniform,
+                    float* out) const {
+  try {
+    render(file, index, uniform, out);
+  } catch (const BadImage& bad) {
+    throw UsageError(fmt::format("cannot use the image {}: {}", file.string(), bad.what()),
+                     "replace or remove it, or leave such files out with --skip-bad-images");
+  }
+}
+
+void Pipeline::render(const Path& file, std::int64_t index, const Uniform& uniform,
+                      float* out) const {
+  LazyImage image(file);
+  const std::optional<Header> known = cache_.header(index);
+  const Header header = known ? *known : image.header();
+  const Orientation& orientation = header.orientation;
+  const Size upright = orientation.upright(header.size);
+  const Crop crop = recipe_.augment ? random_crop(upright, recipe_.side, uniform)
+                                    : centre_crop(upright, recipe_.side, recipe_.crop_fraction);
+
+  const int reduction = reduction_for(crop, header.max_reduction);
+  const Taps across = make_taps(reduce_span(crop.x, upright.width, reduction, orientation.mirror_x),
+                                recipe_.side, recipe_.filter, crop.flip);
+  const Taps down = make_taps(reduce_span(crop.y, upright.height, reduction, orientation.mirror_y),
+                              recipe_.side, recipe_.filter);
+  const Rect area{across.begin, down.begin, across.end - across.begin, down.end - down.begin};
+  const Size stored = reduced(header.size, reduction);
+
+  const Pixels* pixels = cache_.pixels(index, header, reduction, [&] {
+    return image.decode(header, {0, 0, stored.width, stored.height}, reduction);
+  });
+  std::optional<Pixels> own;
+  if (pixels == nullptr) {
+    pixels = &own.emplace(image.decode(header, orientation.stored_area(area, stored), reduction));
+  }
+  if (orientation != Orientation{}) pixels = &own.emplace(orientation.turn(*pixels, area, stored));
+  resample(*pixels, across, down, recipe_.levels, out);
+}
+
+}  // namespace lockstep::image

@@ -1,0 +1,34 @@
+#pragma once
+#include <cstdint>
+
+#include "vision/images/cache.h"
+#include "vision/images/resample.h"
+
+namespace lockstep::image {
+
+struct Recipe {
+  bool augment = false;  ///< random_crop; otherwise centre_crop with `crop_fraction`.
+  int side = 224;
+  double crop_fraction = 1;
+  Filter filter = Filter::kBilinear;
+  Levels levels{};
+};
+
+/// From image files to a network's input. Thread-safe.
+class Pipeline {
+ public:
+  explicit Pipeline(const Recipe& recipe, std::int64_t cache_bytes = 0)
+      : recipe_(recipe), cache_(cache_bytes) {}
+
+  /// Writes side x side RGB pixels to `out`. `index` stands for `file` in the cache.
+  /// Throws UsageError, with the path and the reason, for a bad image.
+  void load(const Path& file, std::int64_t index, const Uniform& uniform, float* out) const;
+
+ private:
+  void render(const Path& file, std::int64_t index, const Uniform& uniform, float* out) const;
+
+  Recipe recipe_;
+  mutable Cache cache_;
+};
+
+}  // namespace lockstep::image

@@ -1,0 +1,144 @@
+#include "vision/job/predict_job.h"
+
+#include <ATen/ops/stack.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <lockstep/trainer.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "run/files/csv.h"
+#include "vision/job/classifier.h"
+#include "vision/models/model_source.h"
+
+namespace lockstep::vision {
+namespace {
+
+class Predictor : public Classifier {
+ public:
+  Predictor(ModelCard card, const Prediction& job)
+      : Classifier(std::move(card), job.model_file), job_(job) {}
+
+  /// For each image, its best classes and then their values.
+  torch::Tensor predict_step(const Batch& batch) override {
+    const at::Tensor scores = logits(batch.input);
+    const auto [best, classes] = scores.topk(std::min(job_.top_k, scores.size(1)));
+    const at::Tensor values = job_.logits ? best : scores.softmax(1).gather(1, classes);
+    return at::stack({classes.to(at::kFloat), values.to(at::kFloat)}, 1);
+  }
+
+ private:
+  const Prediction& job_;
+};
+
+struct Row {
+  std::string path;
+  std::vector<std::string> classes;
+  std::vector<float> values;
+};
+
+std::string csv_header(std::int64_t count, const char* value) {
+  std::string line = "path";
+  for (std::int64_t place = 1; place <= count; ++place) {
+    line += fmt::format(",class_{0},{1}_{0}", place, value);
+  }
+  return line + '\n';
+}
+
+std::string csv_line(const Row& row) {
+  std::string line = csv::text_cell(row.path);
+  for (std::size_t i = 0; i < row.classes.size(); ++i) {
+    line += fmt::format(",{},{}", csv::text_cell(row.classes[i]), row.values[i]);
+  }
+  return line + '\n';
+}
+
+std::string json_line(const Row& row, const char* values) {
+  // With floats for reals, 0.1F is written as 0.1.
+  using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool,
+                                    std::int64_t, std::uint64_t, float>;
+  const Json line = {{"path", row.path}, {"classes", row.classes}, {values, row.values}};
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string format_rows(const Prediction& job, const ImageList& images, const ModelCard& card,
+                        const at::Tensor& results) {
+  const auto rows = results.accessor<float, 3>();
+  const bool as_csv = job.format == "csv";
+  std::string text = as_csv ? csv_header(rows.size(2), job.logits ? "logit" : "probability") : "";
+  for (std::int64_t image = 0; image < rows.size(0); ++image) {
+    Row row{.path = images.path(image).string()};
+    for (std::int64_t place = 0; place < rows.size(2); ++place) {
+      row.classes.push_back(card.classes.at(static_cast<std::size_t>(rows[image][0][place])));
+      row.values.push_back(rows[image][1][place]);
+    }
+    text += as_csv ? csv_line(row) : json_line(row, job.logits ? "logits" : "probabilities");
+  }
+  return text;
+}
+
+ModelSource find_usable_model(const Prediction& job) {
+  ModelSource source = find_model(job.model);
+  const bool scripted = source.card.architecture == kTorchScript;
+  if (scripted && job.model_file.empty()) {
+    throw UsageError(job.model + " holds the weights of a TorchScript module, but not its code",
+                     "give the --model-file that it was trained with");
+  }
+  if (!scripted && !job.model_file.empty()) {
+    throw UsageError(
+        fmt::format("{} is a {}, and needs no --model-file", job.model, source.card.architecture),
+        "leave it out");
+  }
+  return source;
+}
+
+/// Before the work, and so that a slip such as `--output *.jpg` costs no image.
+void check_output(const Path& output, const ModelSource& source, const ImageList& images) {
+  std::error_code absent;
+  if (is_directory(output, absent)) {
+    throw UsageError("--output " + output.string() + " is a folder", "name a file");
+  }
+  const std::string extension = to_lower(output.extension().string());
+  bool is_input = equivalent(output, source.path, absent);
+  for (std::int64_t i = 0; i < images.size() && !is_input && !extension.empty(); ++i) {
+    is_input = to_lower(images.path(i).extension().string()) == extension && exists(output, absent);
+  }
+  if (is_input) {
+    throw UsageError("--output " + output.string() + " would replace an image or the model",
+                     "name a .csv or .jsonl file");
+  }
+  make_directories(absolute(output).parent_path());
+}
+
+}  // namespace
+
+void predict(const Prediction& job, const TrainerOptions& options) {
+  Trainer trainer(options);
+  const ImageList images = ImageList::from_paths(
+      job.images, {.trainer = &trainer, .skip_bad_images = job.skip_bad_images});
+  std::optional<ModelSource> source;
+  if (trainer.is_global_zero()) source = find_usable_model(job);
+  if (source && !job.output.empty()) check_output(job.output, *source, images);
+  Predictor model(decode_card(trainer.broadcast(source ? encode_card(source->card) : "")), job);
+  if (source) load_model(model, *source, Head::kLoad);
+
+  ImageDataset dataset(images, model.card().transform(false));
+  const at::Tensor results = trainer.predict(model, dataset);
+  if (!trainer.is_global_zero()) return;
+  const std::string text = format_rows(job, images, model.card(), results);
+  std::error_code absent;
+  if (job.output.empty()) {
+    write_all(STDOUT_FILENO, text, "standard output");
+  } else if (is_other(status(job.output, absent))) {  // A pipe or a device.
+    write_all(open_file(job.output, O_WRONLY).get(), text, job.output);
+  } else {
+    replace_file(job.output, text);
+    console::info(
+        fmt::format("wrote {} to {}", count_of(images.size(), "row"), job.output.string()));
+  }
+}
+
+}  // namespace lockstep::vision

@@ -1,1 +1,0 @@
-lockstep_unit_test(kernels operators_test.cpp)

@@ -1,1 +1,0 @@
-lockstep_unit_test(optim scheduler_test.cpp tree_sum_test.cpp)

@@ -1,1 +1,0 @@
-lockstep_unit_test(train metrics_test.cpp)

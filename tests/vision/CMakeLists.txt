@@ -1,1 +1,0 @@
-lockstep_unit_test(vision_files dataset_files_test.cpp download_test.cpp formats_test.cpp)
