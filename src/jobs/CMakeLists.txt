@@ -1,2 +1,3 @@
 lockstep_wing(jobs USES base options cluster run)
-lockstep_folders(lockstep_jobs . local slurm azureml sweep sweep/trials sweep/results)
+lockstep_folders(lockstep_jobs . local slurm azureml sweep sweep/trials sweep/results
+                 OPTIONS -Wno-maybe-uninitialized)
