@@ -3,14 +3,21 @@
 #include <string_view>
 #include <vector>
 
-/// Puts "***" for secrets in what a run records for others to see.
+/// The one place that knows what is secret. All that is shown, recorded or sent passes through it.
 namespace lockstep {
 
-/// All of `value` if `name` ends in a word such as "token" or "password", unless it is a number.
-/// Otherwise the credentials of any URI in it, and query values with such names.
+/// `value` with "***" for its secrets. That is all of it if `name` is that of a credential, such as
+/// "api-token" or "DB_PASSWORD" but not "pad-token" or "sort-key". Otherwise it is the credentials
+/// of any URI, tokens of well-known shapes, and what follows a credential's name within the text:
+/// NAME=VALUE, --NAME VALUE or "NAME": "VALUE". For free text, leave `name` empty.
 [[nodiscard]] std::string redact(std::string_view name, const std::string& value);
 
-/// Understands "--name value" and "--name=value".
+/// Each word as `redact` leaves it, taking a flag as the name of the word after it.
 [[nodiscard]] std::vector<std::string> redact_command_line(std::vector<std::string> words);
+
+/// For what a program that was started with `words` has said: `text` as `redact` leaves it, and
+/// without their secrets wherever it repeats them.
+[[nodiscard]] std::string redact_output(const std::string& text,
+                                        const std::vector<std::string>& words);
 
 }  // namespace lockstep
