@@ -5,7 +5,7 @@ conda=${LOCKSTEP_CONDA:-$(type -P micromamba || type -P mamba || type -P conda |
   echo "${MAMBA_EXE:-${CONDA_EXE:-none}}")}
 
 # Without conda. Keep in step with environment.yml.
-debian_build_packages=(g++ cmake ninja-build ccache mold python3-venv libfmt-dev
+debian_build_packages=(g++ cmake ninja-build ccache mold python3-venv libfmt-dev libutfcpp-dev
   nlohmann-json3-dev libyaml-cpp-dev libcurl4-openssl-dev zlib1g-dev libssl-dev libgtest-dev
   libgmock-dev librapidcheck-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev)
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/console.h"
-#include "base/or_null.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cluster/plan/cpus.h"

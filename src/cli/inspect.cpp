@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
-#include "base/or_null.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "options/command.h"

@@ -20,9 +20,8 @@ struct ConfigEntry {
   std::vector<std::string> items{};  ///< Of a list; or of a mapping, each as "KEY=VALUE".
 };
 
-/// The entries of a flat YAML or JSON mapping, in order. `file` is for messages, and makes JSON
-/// the only choice if it ends in ".json". Throws UsageError, naming the line. Only the
-/// entries named in `may_nest` may hold a mapping.
+/// The entries of a flat YAML mapping, in order; JSON is read as the YAML that it is. Only the
+/// entries named in `may_nest` may hold a mapping. Throws UsageError, naming `file` and the line.
 [[nodiscard]] std::vector<ConfigEntry> parse_config(std::string_view bytes, const Path& file,
                                                     const std::vector<std::string>& may_nest = {});
 

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "base/utf8.h"
 #include "jobs/quantities.h"
 #include "jobs/record.h"
 #include "jobs/script.h"
@@ -25,9 +26,7 @@ constexpr const char* kDefaultImage = "mcr.microsoft.com/azureml/openmpi4.1.0-ub
 
 /// Quoted unless no reader could take it for a number, a date, a truth value or null.
 void emit_text(YAML::Emitter& out, const std::string& text) {
-  try {
-    (void)Json(text).dump();
-  } catch (const Json::type_error&) {
+  if (!is_utf8(text)) {
     throw UsageError(options::in_quotes(text) + " is not UTF-8, as a job file must be",
                      "rename it, or pass such bytes in a file");
   }

@@ -8,7 +8,6 @@
 #include "jobs/azureml/azureml_file.h"
 #include "jobs/record.h"
 #include "options/config_file.h"
-#include "options/encoding.h"
 #include "options/values.h"
 
 namespace lockstep::jobs {
@@ -31,8 +30,8 @@ constexpr auto kParts = std::to_array<Part>({
 bool speaks_of_a_workspace(const Path& file) {
   std::error_code error;
   if (std::filesystem::file_size(file, error) > options::kMaxConfigBytes || error) return false;
-  const std::string text =
-      to_lower(options::decode_text(read_file(file, options::kMaxConfigBytes)).value_or(""));
+  std::string text = to_lower(read_file(file, options::kMaxConfigBytes));
+  std::erase(text, '\0');  // So that the words are found in UTF-16 too.
   return text.find("subscription") != std::string::npos &&
          text.find("workspace") != std::string::npos;
 }

@@ -10,12 +10,12 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "jobs/array.h"
 #include "jobs/backend.h"
 #include "jobs/inherited.h"
 #include "jobs/slurm/slurm_script.h"
 #include "options/config_file.h"
-#include "options/encoding.h"
 
 namespace lockstep::jobs {
 namespace {
@@ -30,8 +30,11 @@ constexpr const char* kNoSlurm = "run this on a login node of the cluster, or lo
 std::string render(const Plan& plan) {
   const Path& file = plan.job.slurm.script_template;
   if (file.empty()) return slurm_script(plan);
-  const auto text = options::decode_text(read_file(file, options::kMaxConfigBytes));
-  if (!text) throw UsageError(file.string() + " is not a text file", "name a batch script");
+  std::string text(without_byte_order_mark(read_file(file, options::kMaxConfigBytes)));
+  if (text.find('\0') != std::string::npos) {
+    throw UsageError(file.string() + " is not a text file", "name a batch script, saved as UTF-8");
+  }
+  std::erase(text, '\r');  // sbatch refuses Windows' line ends.
   return slurm_script(plan, text);
 }
 

@@ -1,29 +1,8 @@
 #include "run/files/csv.h"
 
-#include <cstdint>
+#include "base/utf8.h"
 
 namespace lockstep::csv {
-namespace {
-
-/// The bytes of the UTF-8 character that starts `text`; 0 if there is none, or it is U+0000.
-std::size_t character_size(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead == 0 ? 0 : 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const std::size_t size = 2U + (lead >= 0xE0 ? 1U : 0U) + (lead >= 0xF0 ? 1U : 0U);
-  if (text.size() < size) return 0;
-  std::uint32_t code = lead & (0x7FU >> size);
-  for (const char letter : text.substr(1, size - 1)) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if ((byte & 0xC0U) != 0x80) return 0;
-    code = (code << 6U) | (byte & 0x3FU);
-  }
-  const bool overlong = (size == 3 && code < 0x800) || (size == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return overlong || surrogate || code > 0x10FFFF ? 0 : size;
-}
-
-}  // namespace
 
 Record take_record(std::string_view& text, char separator) {
   Record record{.cells = {""}};
@@ -62,7 +41,7 @@ bool could_be_formula(std::string_view text) { return text.find_first_of("=+-@ \
 std::string readable(std::string_view text) {
   std::string clean;
   while (!text.empty()) {
-    const std::size_t size = character_size(text);
+    const std::size_t size = text.front() == '\0' ? 0 : first_character_size(text);
     clean += size == 0 ? "?" : text.substr(0, size);
     text.remove_prefix(size == 0 ? 1 : size);
   }

@@ -3,46 +3,19 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
-#include <nlohmann/json.hpp>
-
-#include "options/encoding.h"
-
 namespace lockstep {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kMostDepth = 32;
 constexpr std::size_t kMostBytes = std::size_t{64} << 20U;
 
-bool is_shallow(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size() && depth <= kMostDepth; ++at) {
-    const char letter = text[at];
-    if (letter == '\\') ++at;
-    if (letter == '"') in_string = !in_string;
-    if (!in_string && (letter == '[' || letter == '{')) ++depth;
-    if (!in_string && (letter == ']' || letter == '}')) --depth;
-  }
-  return depth <= kMostDepth;
-}
-
 }  // namespace
-
-Json parse_shallow_json(std::string_view text) {
-  return Json::parse(is_shallow(text) ? text : "", nullptr, false);
-}
-
-std::string json_line(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 void read_json_file(const Path& file, int format_version,
                     const std::function<void(const Json&)>& read) {
   if (std::error_code absent; !exists(file, absent)) return;
-  const Json json =
-      parse_shallow_json(options::decode_text(read_file(file, kMostBytes)).value_or(""));
+  const Json json = parse_shallow_json(read_file(file, kMostBytes));
   const char* const remedy = "restore it, or move it away";
   if (!json.is_object()) throw UsageError(file.string() + " is damaged: it is not JSON", remedy);
   try {

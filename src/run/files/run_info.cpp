@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "options/encoding.h"
 #include "run/files/append_lines.h"
 #include "run/files/csv.h"
 #include "run/files/json_file.h"
@@ -81,7 +80,7 @@ std::string option_text(std::string_view json) {
 std::vector<SystemSample> read_system_samples(const Path& run_dir) {
   const Path file = run_dir / "system.csv";
   if (std::error_code absent; !exists(file, absent)) return {};
-  const std::string whole = options::decode_text(read_file(file, kMostCsvBytes)).value_or("");
+  const std::string whole = read_file(file, kMostCsvBytes);
   std::string_view text = whole;
   const std::vector<std::string> names = csv::take_record(text, ',').cells;
   std::vector<SystemSample> samples;

@@ -11,7 +11,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "options/encoding.h"
 #include "run/files/json_file.h"
 #include "run/loggers/provenance.h"
 
@@ -39,8 +38,7 @@ double modified_at(const Path& file) {
 std::optional<RunSummary> read_ending(const Path& file) {
   if (std::error_code absent; !is_regular_file(file, absent)) return std::nullopt;
   try {
-    const Json json =
-        parse_shallow_json(options::decode_text(read_file(file, kMostSummaryBytes)).value_or(""));
+    const Json json = parse_shallow_json(read_file(file, kMostSummaryBytes));
     RunSummary summary{.status = json.at("status"),
                        .step = json.value("step", std::int64_t{0}),
                        .resumed_from_step = json.value("resumed_from_step", std::int64_t{0}),

@@ -1,19 +1,16 @@
 #pragma once
 #include <cstdint>
 #include <functional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "base/malformed.h"
+#include "base/utf8.h"
 
 namespace lockstep {
 
 /// Receives a file's bytes in order. A piece need not outlive the call.
 using ByteSink = std::function<void(std::string_view)>;
-
-/// What a decoder found wrong. Whoever knows the file's name turns it into a UsageError.
-struct Malformed : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 /// Reads forward through bytes that cannot be trusted. Throws Malformed at their end.
 class ByteReader {
@@ -38,10 +35,5 @@ void append_number(std::string& bytes, std::uint64_t value, int width);
 
 /// zlib's CRC-32, continued from `so_far`.
 [[nodiscard]] std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
-
-/// Text from a file, made fit for a message: short, valid UTF-8, and free of control characters.
-[[nodiscard]] std::string printable(std::string_view text);
-
-[[nodiscard]] bool is_utf8(std::string_view text);
 
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "options/encoding.h"
+#include "base/utf8.h"
 #include "run/files/csv.h"
 #include "run/report/report_data.h"
 
@@ -22,9 +22,9 @@ constexpr std::size_t kMostBytes = std::size_t{256} << 20U;
 /// Empty if there is no such file.
 std::string read_text(const Path& file) {
   if (std::error_code absent; !is_regular_file(file, absent)) return "";
-  auto text = options::decode_text(read_file(file, kMostBytes));
-  if (!text) refuse(file);
-  return std::move(*text);
+  const std::string text = read_file(file, kMostBytes);
+  if (text.find('\0') != std::string::npos) refuse(file);
+  return std::string(without_byte_order_mark(text));
 }
 
 std::int64_t count_in(const std::string& cell, const Path& file) {

@@ -8,7 +8,6 @@
 #include <ranges>
 
 #include "base/secrets.h"
-#include "options/encoding.h"
 #include "run/files/json_file.h"
 
 namespace lockstep {
@@ -87,8 +86,7 @@ std::map<std::string, std::string> recorded_options(const Path& run_dir) {
   std::map<std::string, std::string> found;
   if (std::error_code absent; !is_regular_file(file, absent)) return found;
   try {
-    const nlohmann::json json =
-        parse_shallow_json(options::decode_text(read_file(file, kMostOptionBytes)).value_or(""));
+    const nlohmann::json json = parse_shallow_json(read_file(file, kMostOptionBytes));
     if (!json.is_object()) return found;
     for (const auto& [name, value] : json.items()) {
       if (name == kNotFlagsKey) continue;

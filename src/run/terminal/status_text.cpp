@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/or_null.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "run/files/json_file.h"
 #include "run/loggers/provenance.h"

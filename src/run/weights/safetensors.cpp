@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/json.h"
 #include "run/io/file_io.h"
-#include "run/io/strict_json.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
-#include "run/io/strict_json.h"
+#include "base/json.h"
 #include "run/weights/pickle_opcodes.h"
 #include "run/weights/torch_file.h"
 #include "run/weights/torch_types.h"

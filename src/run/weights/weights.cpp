@@ -5,10 +5,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "run/checkpoints/catalog.h"
 #include "run/checkpoints/manifest.h"
-#include "run/io/strict_json.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/torch_file.h"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "run/io/strict_json.h"
+#include "base/json.h"
 
 namespace lockstep::vision {
 namespace {

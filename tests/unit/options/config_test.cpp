@@ -26,18 +26,15 @@ std::string utf16(std::u16string_view text, bool big_endian) {
 }
 
 TEST(Config, ReadsFilesAsPeopleSaveThem) {
-  const std::string texts[] = {
-      "seed: 7\nmonitor: é€😀\n",
-      "\xEF\xBB\xBFSeed: 7\r\nMONITOR: é€😀\r\n\r\n",
-      "seed: 7\rmonitor: é€😀",
-      "# caf\xE9\n---\n--seed:\t'7'  # lucky\nmonitor: \"é€😀\"\n---\n",
-      "max_steps: &n 7\nseed: *n\nmonitor: |\n  é€😀\n",
-      "seed:\u00A07\nmonitor:\u00A0é€😀\n",
-      "{seed: 7, monitor: é€😀}",
-      "{\n\t\"seed\":7,\n\t\"monitor\":\t\"\\u00e9\\u20ac\\ud83d\\ude00\"\n}\n",
-      utf16(u"\uFEFFseed: 7\r\nmonitor: é€😀\r\n", false),
-      utf16(u"\uFEFF{\"seed\": 7, \"monitor\": \"é€😀\"}", true),
-      utf16(u"seed: 7\nmonitor: é€😀", false)};
+  const std::string texts[] = {"seed: 7\nmonitor: é€😀\n",
+                               "\xEF\xBB\xBFSeed: 7\r\nMONITOR: é€😀\r\n\r\n",
+                               "# caf\xE9\n---\n--seed:\t'7'  # lucky\nmonitor: \"é€😀\"\n---\n",
+                               "max_steps: &n 7\nseed: *n\nmonitor: |-\n  é€😀\n",
+                               "{seed: 7, monitor: é€😀}",
+                               "{\n\t\"seed\":7,\n\t\"monitor\":\t\"\\u00e9\\u20ac😀\"\n}\n",
+                               utf16(u"\uFEFFseed: 7\r\nmonitor: é€😀\r\n", false),
+                               utf16(u"\uFEFF{\"seed\": 7, \"monitor\": \"é€😀\"}", true),
+                               utf16(u"seed: 7\nmonitor: é€😀", false)};
   for (const std::string& text : texts) {
     const TrainerOptions options = configured(text);
     EXPECT_EQ(options.seed, 7) << text;
@@ -82,22 +79,26 @@ TEST(Config, NamesTheFileAndLineOfAFault) {
       {"trainer:\n  seed: 1\n", "run.yaml:1: 'trainer' must hold one value"},
       {"- seed\n", "run.yaml:1: expected a name and its value"},
       {"seed=1\n", "run.yaml:1: expected a name and its value"},
-      {"seed: 1\n---\nseed: 2\n", "run.yaml:3: a second document"},
-      {"monitor: \"a\nseed: 1\n", "not valid YAML"},
+      {"seed: 1\n---\nseed: 2\n", "run.yaml:2: a second document"},
+      {"seed: 1\nmonitor: \"a\nthreads: 1\n", "run.yaml:2: a quote is never closed"},
+      {utf16(u"\uFEFFmonitor: 'a\r\nseed: 1\r\n", false), "run.yaml:1: a quote is never closed"},
+      {"seed: 7\rmonitor: a\r", "run.yaml:1: its lines end with a carriage return alone"},
+      {"seed:\u00A07\nmonitor:\u00A0a\n", "has a no-break space"},
+      {"seed: 7\nmonitor: a\u00A0\n", "run.yaml:2: 'a\u00A0' has a no-break space"},
+      {"seed: 7\nmonitor: caf\xE9\n", R"(run.yaml:2: 'caf\xe9' is not UTF-8)"},
+      {"{\n\"monitor\": \"\\ud83d\\ude00\"}", R"(run.yaml:2: an escape from \ud800)"},
+      {"{\"seed\": 1", "run.yaml:1: not valid YAML or JSON"},
+      {"{\"seed\": 1}\n{\"seed\": 2}", "run.yaml:2: a second document"},
       {"\n", "run.yaml is empty"},
       {",", "run.yaml:1: not valid YAML"},
       {"num_nodes: [2]\n", "not a list"},
       {"gradient_clip_val: .nan\n", "finite"},
       {"config: other.yaml\n", "give --config once for each file"},
       {"batch_size: 1\nglobal_batch_size: 2\n", "run.yaml:2: global_batch_size 2 were both given"},
-      {"PK\x03\x04", "is not a text file"}};
+      {"PK\x03\x04", "is not UTF-8 text"}};
   for (const auto& item : cases) {
     EXPECT_THAT(refusal_of([&] { configured(item.first); }), HasSubstr(item.second));
   }
-  EXPECT_THAT(refusal_of([] { configured("{\n\"seed\": 1,\n}\n", {}, {}, "a.json"); }),
-              HasSubstr("a.json:3: not valid JSON"));
-  EXPECT_THAT(refusal_of([] { configured("{\"seed\": 1", {}, {}, "a.json"); }),
-              HasSubstr("a.json:1: the JSON ends too early"));
   EXPECT_THAT(refusal_of([] { parse({"--config=missing.yaml"}); }),
               HasSubstr("cannot read missing.yaml"));
 }
@@ -106,9 +107,9 @@ TEST(Config, RefusesWhatIsPastItsLimits) {
   const std::string deep = "{\"seed\": " + std::string(100000, '[');
   const std::pair<std::string, const char*> cases[] = {
       {std::string(options::kMaxConfigBytes + 1, '#'), "larger than the limit"},
-      {deep + std::string(100000, ']') + "}", "one value or a list"},
-      {"seed: " + std::string(100000, '['), "one value or a list"},
-      {"a: &a [x, x]\nb: &b [*a, *a]\nc: [*b, *b]\n", "run.yaml:2: an alias"},
+      {deep + std::string(100000, ']') + "}", "nested too deep"},
+      {"seed: " + std::string(100000, '['), "nested too deep"},
+      {"a: &a [x, x]\nb: &b [*a, *a]\nc: [*b, *b]\n", "run.yaml:2: 'b' must hold one value"},
       {"a: &a " + std::string(100000, 'x') + "\nb: [*a, *a, *a]\n", "exceed the limit"}};
   for (const auto& item : cases) {
     EXPECT_THAT(refusal_of([&] { configured(item.first); }), HasSubstr(item.second));

@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "jobs/sweep/trials/printed.h"
-#include "options/encoding.h"
 #include "run/files/json_file.h"
 #include "run/files/metrics_table.h"
 
@@ -28,8 +27,7 @@ std::string read_if_possible(const Path& file, std::size_t max_bytes) {
 }
 
 Json read_object(const Path& file) {
-  Json json =
-      parse_shallow_json(options::decode_text(read_if_possible(file, kMostJsonBytes)).value_or(""));
+  Json json = parse_shallow_json(read_if_possible(file, kMostJsonBytes));
   return json.is_object() ? std::move(json) : Json::object();
 }
 

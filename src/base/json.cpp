@@ -1,11 +1,11 @@
-#include "run/io/strict_json.h"
+#include "base/json.h"
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
 #include <set>
+#include <vector>
 
-#include "run/io/bytes.h"
+#include "base/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -64,18 +64,30 @@ class JsonChecker final : public json::json_sax_t {
   std::vector<std::set<std::string>> keys_;
 };
 
-}  // namespace
-
-json parse_json_object(std::string_view text, std::string_view what) {
+json parse_within_limits(std::string_view text, std::string_view what) {
   // The parser would take a zero byte for the end.
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
     throw Malformed(fmt::format("{} is not valid JSON at byte {}", what, zero + 1));
   }
   JsonChecker checker(what);
   json::sax_parse(text, &checker);
-  json document = json::parse(text);
+  return json::parse(text);
+}
+
+}  // namespace
+
+json parse_json_object(std::string_view text, std::string_view what) {
+  json document = parse_within_limits(text, what);
   if (!document.is_object()) throw Malformed(fmt::format("{} is not a JSON object", what));
   return document;
+}
+
+json parse_shallow_json(std::string_view text) {
+  try {
+    return parse_within_limits(text, "it");
+  } catch (const Malformed&) {
+    return json::value_t::discarded;
+  }
 }
 
 const json& json_member(const json& object, const char* key) {
@@ -87,6 +99,10 @@ const json& json_member(const json& object, const char* key) {
 std::optional<std::int64_t> json_count(const json& value) {
   if (!value.is_number_integer() || value.get<std::int64_t>() < 0) return std::nullopt;
   return value.get<std::int64_t>();
+}
+
+std::string json_line(const json& value) {
+  return value.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
 }  // namespace lockstep
