@@ -7,15 +7,37 @@
 #include <mutex>
 #include <string>
 
+#include "base/last_words.h"
+#include "base/os/bounded.h"
+
 namespace lockstep::console {
 namespace {
 
-struct Console {
+using Clock = std::chrono::steady_clock;
+
+/// The terminal or the log. Each has its own lock, so that one that is stuck spares the other.
+struct Sink {
   std::mutex mutex;
-  bool quiet = false;
+  std::atomic<const char*> writing_to = nullptr;
+  std::atomic<Clock::time_point> writing_since;
+
+  /// Requires the lock.
+  template <typename Write>
+  void timed(const char* target, const Write& write) {
+    writing_since = Clock::now();
+    writing_to = target;
+    write();
+    writing_to = nullptr;
+  }
+};
+
+struct Console {
+  Sink terminal;
+  Sink log;
+  std::atomic<int> log_fd = -1;
+  std::atomic<bool> quiet = false;
   std::atomic<std::FILE*> info_stream = stdout;
-  bool status_shown = false;
-  UniqueFd log;
+  std::atomic<bool> status_shown = false;
 };
 
 Console& instance() {
@@ -25,51 +47,77 @@ Console& instance() {
 
 // A closed terminal or a full log disk must not end a run, so errors are ignored.
 void put(std::FILE* stream, std::string_view text) {
-  (void)std::fwrite(text.data(), 1, text.size(), stream);
-  (void)std::fflush(stream);
+  instance().terminal.timed(stream == stdout ? "standard output" : "standard error", [&] {
+    (void)std::fwrite(text.data(), 1, text.size(), stream);
+    (void)std::fflush(stream);
+  });
 }
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
-void emit(std::FILE* stream, std::string_view prefix, std::string_view message, bool always) {
+void emit(std::FILE* stream, std::string_view prefix, std::string_view message) {
   const std::string line = std::string(prefix).append(message) + '\n';
   Console& console = instance();
-  const std::scoped_lock lock(console.mutex);
-  if (console.log) {
-    [[maybe_unused]] const auto written = ::write(console.log.get(), line.data(), line.size());
+  if (stream != nullptr) {
+    const std::scoped_lock lock(console.terminal.mutex);
+    if (console.status_shown.exchange(false)) put(stdout, kEraseLine);
+    put(stream, line);
   }
-  if (stream == nullptr || (console.quiet && !always)) return;
-  if (std::exchange(console.status_shown, false)) put(stdout, kEraseLine);
-  put(stream, line);
+  if (console.log_fd < 0) return;
+  const std::scoped_lock lock(console.log.mutex);
+  console.log.timed("its log in the run directory", [&] {
+    [[maybe_unused]] const auto written = ::write(console.log_fd, line.data(), line.size());
+  });
 }
+
+std::FILE* unless_quiet(std::FILE* stream) { return instance().quiet ? nullptr : stream; }
 
 }  // namespace
 
-void set_quiet(bool quiet) {
-  const std::scoped_lock lock(instance().mutex);
-  instance().quiet = quiet;
-}
+void set_quiet(bool quiet) { instance().quiet = quiet; }
 
 void keep_stdout_clean() { instance().info_stream = stderr; }
 
 void open_log(const Path& file, std::string_view first_line) {
   UniqueFd log = open_file(file, O_WRONLY | O_CREAT | O_APPEND);
   write_all(log.get(), std::string(first_line) + '\n', file);
-  const std::scoped_lock lock(instance().mutex);
-  instance().log = std::move(log);
+  const std::scoped_lock lock(instance().log.mutex);
+  const UniqueFd earlier(instance().log_fd.exchange(log.release()));
 }
 
-void info(std::string_view message) { emit(instance().info_stream, "", message, false); }
-void warn(std::string_view message) { emit(stderr, "warning: ", message, false); }
-void error(std::string_view message) { emit(stderr, "error: ", message, true); }
-void record(std::string_view message) { emit(nullptr, "", message, false); }
+void info(std::string_view message) { emit(unless_quiet(instance().info_stream), "", message); }
+void warn(std::string_view message) { emit(unless_quiet(stderr), "warning: ", message); }
+void error(std::string_view message) { emit(stderr, "error: ", message); }
+void record(std::string_view message) { emit(nullptr, "", message); }
 
 void show_status(std::string_view line) {
   Console& console = instance();
-  const std::scoped_lock lock(console.mutex);
-  if (line.empty() && !console.status_shown) return;
-  console.status_shown = !line.empty();
+  const std::scoped_lock lock(console.terminal.mutex);
+  if (!console.status_shown.exchange(!line.empty()) && line.empty()) return;
   put(stdout, std::string(kEraseLine).append(line));
+}
+
+void last_error(std::string_view message) {
+  const std::string line = std::string("error: ").append(message);
+  // A progress bar, this process's or a child's, may have left the cursor in the middle of a line.
+  const std::string erase(::isatty(STDERR_FILENO) != 0 ? kEraseLine : "");
+  write_within(std::chrono::seconds(2), STDERR_FILENO, erase + line + '\n');
+  last_record(line);
+}
+
+void last_record(std::string_view message) {
+  const int log = instance().log_fd;
+  if (log >= 0) write_within(std::chrono::seconds(1), log, std::string(message) + '\n');
+}
+
+std::optional<PendingWrite> pending_write() {
+  std::optional<PendingWrite> oldest;
+  for (const Sink* const sink : {&instance().terminal, &instance().log}) {
+    const char* const target = sink->writing_to;
+    const Clock::time_point since = sink->writing_since;
+    if (target != nullptr && (!oldest || since < oldest->since)) oldest = {target, since};
+  }
+  return oldest;
 }
 
 }  // namespace lockstep::console

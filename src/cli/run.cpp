@@ -31,6 +31,10 @@ int run_run(const std::vector<std::string>& arguments) {
     console::info(run_help());
     return 0;
   }
+  if (const RunFlags::Value* const shell = flags.find("print-completion")) {
+    console::info(run_completion(*shell));
+    return 0;
+  }
   const RunPlan plan =
       plan_run(flags, env, place_under_srun(flags, env), find_hardware(flags, env));
   if (const auto note = widen_affinity_for_ranks(env, static_cast<int>(plan.ranks.size()))) {

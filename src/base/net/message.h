@@ -9,14 +9,20 @@ namespace lockstep::watch {
 
 /// What a message is for, with its fields. Numbers travel as decimal text.
 enum class Kind : std::uint8_t {
-  // Rendezvous.
-  kGreeting = 1,  ///< Rank 0's challenge, its job tag.
-  kRankProof,     ///< The newcomer's challenge, its answer.
-  kMainProof,     ///< Rank 0's answer.
-  kHello,         ///< A Hello.
-  kWaiting,       ///< Rank 0 is alive, and waits for other ranks.
-  kAbort,         ///< Cause, remedy, exit status.
-  kWelcome,       ///< A Welcome.
+  // The handshake; see handshake.h.
+  kGreeting = 1,
+  kProofs,
+  kAccepted,
+  kDenied,
+  // A meeting, of ranks or of nodes.
+  kHello,    ///< Who the caller is.
+  kWaiting,  ///< The listener is alive, and waits for others.
+  kAbort,    ///< Cause, remedy, exit status.
+  kWelcome,  ///< All have come.
+  // Between the nodes of `lockstep run`, which also send kHeartbeat.
+  kPlace,    ///< A NodePlace.
+  kNews,     ///< Whether a rank has failed, the stop signal, the attempt.
+  kOutcome,  ///< A node's Outcome on its way to node 0, the job's on its way back.
   // Watchdog.
   kHeartbeat,  ///< A Report.
   kStop,       ///< The stop hint.
@@ -42,6 +48,7 @@ struct Message {
   // These throw ProtocolError if the field is missing or is no number.
   [[nodiscard]] const std::string& text(std::size_t index) const;
   [[nodiscard]] std::int64_t number(std::size_t index) const;
+  [[nodiscard]] int integer(std::size_t index) const { return static_cast<int>(number(index)); }
   /// Moves the field out.
   [[nodiscard]] std::string take(std::size_t index);
 

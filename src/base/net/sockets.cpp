@@ -153,6 +153,13 @@ UniqueFd start_connecting(const Endpoint& endpoint) {
 Endpoint local_endpoint(int socket) { return endpoint_from(::getsockname, socket); }
 Endpoint peer_endpoint(int socket) { return endpoint_from(::getpeername, socket); }
 
+bool is_local(int socket) {
+  const std::string peer = peer_endpoint(socket).address;
+  const std::string self = local_endpoint(socket).address;
+  // A connection that was reset has no peer, and must not pass for a remote one.
+  return peer.empty() || peer == self || is_loopback(peer) || is_loopback(self);
+}
+
 bool is_host_lost(int socket) {
   tcp_info info{};
   socklen_t size = sizeof info;

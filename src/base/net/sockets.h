@@ -35,6 +35,9 @@ struct Endpoint {
 [[nodiscard]] Endpoint local_endpoint(int socket);
 [[nodiscard]] Endpoint peer_endpoint(int socket);
 
+/// Whether both ends of a connection share a network stack.
+[[nodiscard]] bool is_local(int socket);
+
 /// The peer's host has left repeated attempts to send unanswered. For a process that is only
 /// frozen, its kernel still answers.
 [[nodiscard]] bool is_host_lost(int socket);

@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
 
-#include "base/console.h"
+#include "base/last_words.h"
 #include "cluster/link/watchdog.h"
 
 namespace lockstep {
@@ -40,6 +41,10 @@ class SignalsBlocked {
 }
 
 }  // namespace
+
+watch::Seconds time_to_record_failure(watch::Seconds timeout) {
+  return std::clamp(timeout, watch::Seconds{3}, watch::Seconds{45});
+}
 
 struct JobLink::Impl {
   explicit Impl(LinkOptions link_options)
@@ -79,9 +84,15 @@ struct JobLink::Impl {
     return failure;
   }
 
-  [[noreturn]] void end_process(const Failure& failure) {
+  [[noreturn]] void end_process(Failure failure) {
     std::thread::id nobody;
     if (!ending_thread.compare_exchange_strong(nobody, std::this_thread::get_id())) await_exit();
+    const auto write = console::pending_write();
+    if (write && std::chrono::steady_clock::now() - write->since > std::chrono::seconds(1)) {
+      failure.message += fmt::format(
+          "\n  rank {} is blocked in a write to {}: a pipe is full, or a file system hangs",
+          options.rank, write->target);
+    }
     try {
       // Reporting can block on the very disk or pipe that stalled the job.
       std::thread([status = failure.exit_status] {
@@ -90,9 +101,9 @@ struct JobLink::Impl {
       }).detach();
       if (options.on_failure) options.on_failure(failure);
     } catch (const std::exception& error) {
-      console::warn(error.what());
+      console::last_record(error.what());
     }
-    console::error(failure.message);
+    console::last_error(failure.message);
     std::_Exit(failure.exit_status);
   }
 

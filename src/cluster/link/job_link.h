@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/net/credentials.h"
 #include "base/os/files.h"
 
 namespace lockstep {
@@ -29,15 +30,19 @@ struct Failure {
   Member silent{};                 ///< Where `silent_rank` is, so that a neighbour can end it.
 };
 
+/// How long a rank of a failed job may spend on its files before it exits without them.
+[[nodiscard]] std::chrono::duration<double> time_to_record_failure(
+    std::chrono::duration<double> timeout);
+
 struct LinkOptions {
   int rank = 0;
   int world_size = 1;
-  std::string token;        ///< Equal on all ranks of this start of this job, and on no others.
+  watch::Credentials credentials;
   std::string fingerprint;  ///< Lines of "name=value" on which all ranks must agree.
   std::string node_hint;    ///< Ranks whose hints differ are on different nodes, even on one host.
   bool single_node = true;  ///< Listen on loopback alone.
   std::optional<std::string> main_address;
-  std::optional<int> main_port;  ///< Unset: the first free one of a few that the token picks.
+  std::optional<int> main_port;  ///< Unset: the first free one of a few that the job's id picks.
   Path address_directory;  ///< Where rank 0 leaves its addresses for ranks that cannot find it.
   /// If set, gives every rank the text that rank 0 passes (MPI can), in place of that file.
   std::function<std::string(const std::string&)> share_addresses;

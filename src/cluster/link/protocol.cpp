@@ -11,10 +11,6 @@ using Milliseconds = std::chrono::milliseconds;
 constexpr std::size_t kReportFields = 6;  // A call starts with these.
 constexpr std::size_t kMemberFields = 4;
 
-int int_at(const Message& message, std::size_t index) {
-  return static_cast<int>(message.number(index));
-}
-
 void append(Message& message, const Member& member) {
   message.fields.insert(
       message.fields.end(),
@@ -22,8 +18,8 @@ void append(Message& message, const Member& member) {
 }
 
 Member member_at(const Message& message, std::size_t at) {
-  return {message.text(at), int_at(message, at + 1), int_at(message, at + 2),
-          int_at(message, at + 3)};
+  return {message.text(at), message.integer(at + 1), message.integer(at + 2),
+          message.integer(at + 3)};
 }
 
 }  // namespace
@@ -35,8 +31,8 @@ Message to_message(const Hello& hello) {
 }
 
 Hello read_hello(const Message& message) {
-  return {int_at(message, 0), int_at(message, 1), message.text(2),
-          int_at(message, 3), message.text(4),    message.text(5)};
+  return {message.integer(0), message.integer(1), message.text(2),
+          message.integer(3), message.text(4),    message.text(5)};
 }
 
 Message to_message(const Welcome& welcome) {
@@ -49,8 +45,8 @@ Message to_message(const Welcome& welcome) {
 }
 
 Welcome read_welcome(const Message& message) {
-  return {member_at(message, 3), member_at(message, 3 + kMemberFields), int_at(message, 0),
-          int_at(message, 1), message.text(2)};
+  return {member_at(message, 3), member_at(message, 3 + kMemberFields), message.integer(0),
+          message.integer(1), message.text(2)};
 }
 
 Message to_message(const Report& report) {
@@ -75,8 +71,8 @@ Message to_message(const Failure& failure) {
 }
 
 Failure read_failure(const Message& message) {
-  Failure failure{message.text(0), int_at(message, 1)};
-  if (const int silent = int_at(message, 2); silent >= 0) failure.silent_rank = silent;
+  Failure failure{message.text(0), message.integer(1)};
+  if (const int silent = message.integer(2); silent >= 0) failure.silent_rank = silent;
   failure.silent = member_at(message, 3);
   return failure;
 }
@@ -92,7 +88,7 @@ Message to_message(Call call) {
 }
 
 Call read_call(Message message) {
-  Call call{operation_of(message), int_at(message, kReportFields + 1), read_report(message),
+  Call call{operation_of(message), message.integer(kReportFields + 1), read_report(message),
             message.take(kReportFields + 2)};
   for (std::size_t at = kReportFields + 3; at < message.fields.size(); ++at) {
     call.parts.push_back(message.take(at));

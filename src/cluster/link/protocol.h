@@ -5,7 +5,7 @@
 /// The messages that have more than a field or two. Reading one throws ProtocolError.
 namespace lockstep::watch {
 
-/// How a rank introduces itself, once both sides have proved the token.
+/// How a rank introduces itself, after the handshake.
 struct Hello {
   int rank = 0;
   int world_size = 0;

@@ -1,5 +1,9 @@
 #include "cluster/link/watchdog.h"
 
+#include <fmt/format.h>
+
+#include "base/last_words.h"
+
 namespace lockstep::watch {
 namespace {
 
@@ -55,6 +59,7 @@ void Watchdog::turn() {
     next_tick_ = now + kTick;
     poll_callbacks();
     role_->on_tick();
+    watch_console();
   }
 }
 
@@ -91,6 +96,17 @@ void Watchdog::poll_callbacks() {
   if (const auto crash = options_.pending_crash()) {
     role_->on_message(options_.rank, to_message(own_error(situation_.self(), *crash, 1)));
   }
+}
+
+// Outside timed phases, nothing else would notice that the job hangs on its own output.
+void Watchdog::watch_console() {
+  const auto write = console::pending_write();
+  if (!write || role_->failure()) return;
+  if (std::exchange(write_, write->since) != write->since) write_seen_at_ = situation_.now;
+  if (situation_.now - write_seen_at_ < options_.timeout) return;
+  const std::string cause =
+      fmt::format("could not write to {} for {:g} s", write->target, options_.timeout.count());
+  role_->on_message(options_.rank, to_message(own_error(situation_.self(), cause, 1)));
 }
 
 }  // namespace lockstep::watch

@@ -20,6 +20,7 @@ class Watchdog {
   void observe_self();
   void take(PeerSockets::Arrival arrival);
   void poll_callbacks();
+  void watch_console();
 
   const LinkOptions& options_;
   RankProgress& rank_progress_;
@@ -32,6 +33,8 @@ class Watchdog {
   Seconds next_heartbeat_{0};
   std::uint64_t progress_ = 0;
   Seconds progress_at_{0};
+  std::chrono::steady_clock::time_point write_;  ///< The start of the console write last seen.
+  Seconds write_seen_at_{0};
 };
 
 }  // namespace lockstep::watch

@@ -1,5 +1,6 @@
 #include "cluster/rendezvous/address_book.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <lockstep/error.h>
@@ -24,14 +25,14 @@ Path notice_file(const LinkOptions& options) {
   if (options.address_directory.empty() || options.share_addresses || loopback_address(options)) {
     return {};
   }
-  const std::string name = sha256_hex(sign(options.token, Purpose::kFileName, "")).substr(0, 16);
+  const std::string name = sha256_hex(options.credentials.job).substr(0, 16);
   return options.address_directory / (".lockstep-address-" + name);
 }
 
 std::vector<Endpoint> parse_notice(const std::string& text) {
   const std::vector<std::string> lines = split(text, '\n');
   const std::int64_t port = lines.empty() ? 0 : parse_int(lines.front()).value_or(0);
-  if (port < 1 || port > 65535) return {};
+  if (port < 1 || port > 65535 || !text.ends_with('\n')) return {};
   std::vector<Endpoint> endpoints;
   for (std::size_t i = 1; i < lines.size(); ++i) {
     if (const auto address = numeric_address(lines[i])) {
@@ -52,9 +53,25 @@ std::vector<Endpoint> read_notice(const Path& file) {
   }
 }
 
+/// For this user alone. A reader that finds it half written reads it again a moment later.
+void write_notice(const Path& file, const std::string& text) {
+  ::unlink(file.c_str());
+  const UniqueFd fd(::open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!fd) throw_file_error("write", file);
+  write_all(fd.get(), text, file);
+}
+
 }  // namespace
 
 AddressNotice::AddressNotice(const LinkOptions& options, int port) : file_(notice_file(options)) {
+  std::error_code error;
+  if (!file_.empty() || !options.credentials.directories.empty()) {
+    for (Path missing = options.address_directory;
+         !missing.empty() && !exists(missing, error) && !error; missing = missing.parent_path()) {
+      made_.push_back(missing);
+    }
+    create_directories(options.address_directory, error);
+  }
   const auto loopback = loopback_address(options);
   std::vector<std::string> addresses;
   if (!loopback) addresses = interface_addresses();
@@ -63,16 +80,16 @@ AddressNotice::AddressNotice(const LinkOptions& options, int port) : file_(notic
   if (options.share_addresses) options.share_addresses(text);
   if (file_.empty()) return;
   try {
-    make_directories(file_.parent_path());
-    replace_file(file_, text);
-  } catch (const Error& error) {
+    write_notice(file_, text);
+  } catch (const Error& failure) {
     if (options.main_address) return;
-    console::warn(fmt::format("other nodes may not find rank 0: {}", error.what()));
+    console::warn(fmt::format("other nodes may not find rank 0: {}", failure.what()));
   }
 }
 
 AddressNotice::~AddressNotice() {
   if (!file_.empty()) ::unlink(file_.c_str());
+  for (const Path& directory : made_) ::rmdir(directory.c_str());
 }
 
 void AddressNotice::share_failure(const LinkOptions& options, const std::string& cause) {

@@ -9,6 +9,7 @@
 namespace lockstep::watch {
 
 /// Rank 0's side: tells ranks on other nodes where it listens, for as long as this object lives.
+/// The directory for that, in which the job's secret is kept too, exists for at least as long.
 class AddressNotice {
  public:
   /// A file that cannot be written is no error: the other ranks may not need it.
@@ -22,6 +23,7 @@ class AddressNotice {
 
  private:
   Path file_;
+  std::vector<Path> made_;  ///< Directories, the deepest first.
 };
 
 /// The other ranks' side: everywhere that rank 0 may be.

@@ -1,14 +1,11 @@
 #include "cluster/rendezvous/admission.h"
 
 #include <fmt/format.h>
-#include <lockstep/error.h>
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 
+#include "base/net/handshake.h"
 #include "base/net/sockets.h"
 #include "base/text.h"
 
@@ -31,39 +28,9 @@ std::optional<std::pair<std::string, std::string>> first_difference(const std::s
 
 }  // namespace
 
-std::string sign(const std::string& token, Purpose purpose, std::string_view text) {
-  // The 2 is the protocol's version: builds that could not understand each other are strangers.
-  const std::string input = fmt::format("lockstep 2 {} {}", static_cast<char>(purpose), text);
-  std::array<unsigned char, 32> digest{};
-  if (HMAC(EVP_sha256(), token.data(), static_cast<int>(token.size()),
-           reinterpret_cast<const unsigned char*>(input.data()), input.size(), digest.data(),
-           nullptr) == nullptr) {
-    throw Error("OpenSSL cannot compute HMAC-SHA-256", "check this host's OpenSSL configuration");
-  }
-  return {digest.begin(), digest.end()};
-}
-
-bool is_signed(const std::string& token, Purpose purpose, std::string_view text,
-               std::string_view signature) {
-  const std::string expected = sign(token, purpose, text);
-  return signature.size() == expected.size() &&
-         CRYPTO_memcmp(signature.data(), expected.data(), expected.size()) == 0;
-}
-
 std::vector<int> candidate_ports(const LinkOptions& options) {
-  if (options.main_port) return {*options.main_port};
-  // Below the ports that Linux gives to outgoing connections, and spread out, since services
-  // tend to take neighbouring ones.
-  constexpr int kFirst = 15000;
-  constexpr int kRange = 15000;
-  constexpr int kCount = 8;
-  int offset = 0;
-  for (const char byte : sign(options.token, Purpose::kPorts, "")) {
-    offset = (offset * 256 + static_cast<unsigned char>(byte)) % kRange;
-  }
-  std::vector<int> ports(kCount);
-  for (int i = 0; i < kCount; ++i) ports[i] = kFirst + (offset + i * (kRange / kCount)) % kRange;
-  return ports;
+  return options.main_port ? std::vector{*options.main_port}
+                           : ports_of_job(options.credentials.job);
 }
 
 std::optional<std::string> loopback_address(const LinkOptions& options) {

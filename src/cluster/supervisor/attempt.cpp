@@ -1,11 +1,11 @@
 #include "cluster/supervisor/attempt.h"
 
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 
+#include "base/last_words.h"
 #include "cluster/supervisor/report_pipe.h"
 
 namespace lockstep {
@@ -18,6 +18,8 @@ constexpr Instant kNever = Instant::max();
 constexpr int kTickMilliseconds = 100;
 /// For helpers that outlive their ranks, such as a `tee`, to finish by themselves.
 constexpr Seconds kLeftoverPatience{2};
+/// A rank that is still there this long after it reported a failure may be stuck in a file system.
+constexpr Seconds kSlowExit{2};
 
 Instant now() { return std::chrono::steady_clock::now(); }
 
@@ -29,6 +31,7 @@ struct Rank {
   bool prompted = false;
   bool frozen = false;
   bool exited = false;
+  Instant reported_at = kNever;  ///< When it reported a failure.
 };
 
 class Attempt {
@@ -60,9 +63,8 @@ class Attempt {
       setup.blocked_signals = record_.stop_like;
       std::erase(setup.blocked_signals, SIGQUIT);  // It has no handler to wait for.
     } else {
-      const std::string tag = fmt::format("[rank {}] ", spec.rank);
-      rank.streams.emplace_back(shared_.output, STDOUT_FILENO, tag, spec.out);
-      rank.streams.emplace_back(shared_.output, STDERR_FILENO, tag, spec.err);
+      rank.streams.emplace_back(shared_.output, STDOUT_FILENO, spec.line_prefix, spec.out);
+      rank.streams.emplace_back(shared_.output, STDERR_FILENO, spec.line_prefix, spec.err);
       setup.stdout_fd = rank.streams.front().child_fd();
       setup.stderr_fd = rank.streams.back().child_fd();
     }
@@ -85,13 +87,23 @@ class Attempt {
     }
     shared_.reaper.kill_all();
     note_exits();
+    bool ranks_remain = false;
     for (Rank& rank : ranks_) {
+      if (!rank.exited) {
+        ranks_remain = true;
+        record_.exits.push_back({.rank = rank.number,
+                                 .signal = SIGKILL,
+                                 .prompted = true,
+                                 .report = rank.reports.report()});
+      }
       for (RankStream& stream : rank.streams) stream.drain();
     }
     shared_.output.end_lines();
     shared_.output.write_some();
     if (shared_.signals.stop_at_once()) return {Ending::kStopped, 128 + SIGINT};
     Outcome outcome = diagnose_stall(record_);
+    outcome.ranks_remain = ranks_remain;
+    if (ranks_remain) outcome.may_restart = false;  // New ranks would get stuck in the same place.
     outcome.ranks_met = !policy_.cooperative || std::ranges::any_of(ranks_, [](const Rank& rank) {
       return rank.reports.started();
     });
@@ -116,6 +128,7 @@ class Attempt {
       if (change.si_pid != 0) rank.frozen = change.si_code == CLD_STOPPED;
     }
     note_exits();
+    for (Rank& rank : ranks_) watch_for_slow_exit(rank);
     if (now() >= fail_at_) begin_failure();
     if (shared_.other_nodes != nullptr) {
       const auto news = shared_.other_nodes->exchange({failing_, record_.stop_signal});
@@ -124,6 +137,22 @@ class Attempt {
     }
     if (failing_) kill_ranks_that_cannot_exit();
     shared_.output.write_some();
+  }
+
+  void watch_for_slow_exit(Rank& rank) {
+    const std::optional<Report>& report = rank.reports.report();
+    if (rank.exited || !report || report->exit_status == 0 || report->exit_status > 128) return;
+    rank.reported_at = std::min(rank.reported_at, now());
+    if (now() - rank.reported_at < kSlowExit) return;
+    begin_failure();
+    kill_at_ = std::min(kill_at_, rank.reported_at + policy_.failure_grace);
+    // The cause must not wait for a rank that may never go. A death by signal would be a better
+    // one.
+    const bool one_was_killed = std::ranges::any_of(
+        record_.exits, [](const RankExit& exit) { return exit.signal != 0 && !exit.prompted; });
+    if (one_was_killed || report->message.empty() || !shared_.printed_cause.empty()) return;
+    shared_.printed_cause = report->message;
+    console::last_error(report->message);
   }
 
   void wait_for_events() {

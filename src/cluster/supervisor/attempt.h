@@ -18,8 +18,9 @@ inline constexpr std::chrono::duration<double> kEchoPatience{5};
 struct RankCommand {
   int rank = 0;
   Command command;
-  StreamRoute out{};  ///< Unused for cooperative ranks, as is `err`.
+  StreamRoute out{};  ///< Unused for cooperative ranks, as are the next two.
   StreamRoute err{};
+  std::string line_prefix{};
 };
 
 struct RankPolicy {
@@ -58,6 +59,7 @@ struct Supervision {
   OrphanReaper reaper{};
   MergedOutput output{};
   int requeue_signal = 0;
+  std::string printed_cause{};  ///< If it could not wait for the end of the attempt.
 };
 
 /// Starts the ranks once, and returns when they and all that they started are gone.

@@ -207,18 +207,12 @@ class AlternateStack {
   std::vector<char> memory_ = std::vector<char>(256U << 10U);
 };
 
-void install_once() {
+void prepare_for_crashes() {
   crash.process = ::getpid();
   ::sem_init(&crash.frames_ready, 0, 0);
   void* frame = nullptr;
   ::backtrace(&frame, 1);  // Its first call loads the unwinder, which allocates.
   std::thread(name_frames_when_asked).detach();
-
-  struct sigaction action{};
-  action.sa_handler = on_crash;
-  action.sa_flags = SA_ONSTACK | SA_NODEFER;
-  for (const CrashSignal& signal : kCrashSignals) ::sigaction(signal.number, &action, nullptr);
-  std::set_terminate(on_terminate);
 }
 
 }  // namespace
@@ -226,7 +220,13 @@ void install_once() {
 void install_crash_handler() {
   thread_local const AlternateStack stack;
   static std::once_flag once;
-  std::call_once(once, install_once);
+  std::call_once(once, prepare_for_crashes);
+
+  struct sigaction action{};
+  action.sa_handler = on_crash;
+  action.sa_flags = SA_ONSTACK | SA_NODEFER;
+  for (const CrashSignal& signal : kCrashSignals) ::sigaction(signal.number, &action, nullptr);
+  std::set_terminate(on_terminate);
 }
 
 std::optional<std::string> pending_crash() {

@@ -143,6 +143,7 @@ std::vector<pid_t> OrphanReaper::survivors() const {
   for (const pid_t pid : numbered_entries("/proc")) {
     const auto process = inspect(pid);
     if (!process || process->start_time < start_time_) continue;
+    if (std::ranges::count(unkillable_, pid) != 0) continue;
     if (std::ranges::count(sessions_, process->session) != 0 || is_marked(pid)) {
       found.insert(pid);
     } else {
@@ -167,6 +168,7 @@ void OrphanReaper::kill_all() {
     for (const pid_t pid : left) ::kill(pid, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+  unkillable_.insert(unkillable_.end(), left.begin(), left.end());
   sessions_.clear();
   send(kForgetSessions);
 }

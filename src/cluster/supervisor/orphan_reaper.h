@@ -33,7 +33,8 @@ class OrphanReaper {
 
   /// The watched processes that still run.
   [[nodiscard]] std::vector<pid_t> survivors() const;
-  /// Kills them, waits a few seconds at most for them to go, and forgets the sessions.
+  /// Kills them, waits a few seconds at most for them to go, and forgets the sessions and any
+  /// process that stays.
   void kill_all();
 
  private:
@@ -44,6 +45,7 @@ class OrphanReaper {
   std::string cgroup_;
   std::int64_t start_time_ = 0;
   std::vector<pid_t> sessions_;
+  std::vector<pid_t> unkillable_;
   UniqueFd orders_;
   pid_t pid_ = 0;
 };

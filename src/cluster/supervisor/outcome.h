@@ -35,9 +35,11 @@ struct Outcome {
   int exit_status = 0;
   std::string message{};
   bool may_restart = false;
-  bool ranks_met = true;    ///< False if a Trainer's ranks never got past their rendezvous.
-  bool reported = false;    ///< Some rank reported the failure.
-  std::string held_step{};  ///< As given to report_held_step.
+  bool ranks_met = true;      ///< False if a Trainer's ranks never got past their rendezvous.
+  bool reported = false;      ///< Some rank reported the failure.
+  std::string held_step{};    ///< As given to report_held_step.
+  bool ranks_remain = false;  ///< SIGKILL did not end them, as in a frozen file system.
+  bool printed = false;       ///< The message has been printed.
 
   [[nodiscard]] bool failed() const { return ending > Ending::kStopped; }
 };

@@ -10,20 +10,24 @@
 #include <thread>
 
 #include "base/console.h"
+#include "base/last_words.h"
+#include "base/os/bounded.h"
 #include "cluster/supervisor/slurm_control.h"
 
 namespace lockstep {
 namespace {
 
-// Waits for a slow reader for as long as it takes, unless the job has been told to stop.
-void flush_output(Supervision& supervision) {
+// Waits for a slow reader for as long as it takes, unless the job has failed or was told to stop.
+void flush_output(Supervision& supervision, bool failed) {
   MergedOutput& output = supervision.output;
   SignalInbox& signals = supervision.signals;
+  int seconds_stalled = 0;
   for (output.write_some(); output.waiting_fd() >= 0; output.write_some()) {
     std::array<pollfd, 2> fds{{{output.waiting_fd(), POLLOUT, 0}, {signals.fd(), POLLIN, 0}}};
-    const bool stalled = ::poll(fds.data(), fds.size(), 1000) == 0;
+    seconds_stalled = ::poll(fds.data(), fds.size(), 1000) == 0 ? seconds_stalled + 1 : 0;
     signals.take_while_idle();
-    if (stalled && signals.stop_signal() != 0) return;
+    if (seconds_stalled >= 1 && signals.stop_signal() != 0) return;
+    if (seconds_stalled >= 3 && failed) return;
   }
 }
 
@@ -33,6 +37,8 @@ Outcome run_attempts(const SupervisorOptions& options) {
   std::string held_step;
   for (int attempt = 0;; ++attempt) {
     Outcome outcome = run_attempt(supervision, options.ranks(attempt, supervision.signals));
+    const bool ranks_remain = outcome.ranks_remain;
+    const std::string printed = std::exchange(supervision.printed_cause, {});
     if (outcome.ranks_met) held_step = outcome.held_step;
     if (options.other_nodes != nullptr) {
       outcome = options.other_nodes->agree(outcome, supervision.signals);
@@ -44,7 +50,9 @@ Outcome run_attempts(const SupervisorOptions& options) {
     earlier_cause = outcome.message;
     if (!outcome.may_restart || attempt == options.max_restarts ||
         supervision.signals.stop_signal() != 0) {
-      flush_output(supervision);
+      flush_output(supervision, outcome.failed());
+      outcome.ranks_remain = ranks_remain;
+      outcome.printed = outcome.message == printed;
       outcome.held_step = held_step;
       return outcome;
     }
@@ -57,12 +65,19 @@ Outcome run_attempts(const SupervisorOptions& options) {
   }
 }
 
-void show(const Outcome& outcome, const RankPolicy& policy) {
-  if (outcome.message.empty()) return;
-  if (!outcome.failed()) return console::warn(outcome.message);
-  // A rank's progress bar may have left the cursor in the middle of a line.
-  if (policy.cooperative && ::isatty(STDERR_FILENO) != 0) (void)std::fputs("\r\x1b[K", stderr);
-  console::error(outcome.message);
+void show(const Outcome& outcome) {
+  if (outcome.message.empty() || outcome.printed) return;
+  if (outcome.failed()) return console::last_error(outcome.message);
+  finish_within(std::chrono::seconds(2), [text = outcome.message] { console::warn(text); });
+}
+
+void mark_as_failed(const SupervisorOptions& options, const std::string& cause) {
+  try {
+    finish_within(options.policy.failure_grace + std::chrono::seconds(30),
+                  [mark = options.on_unreported_failure, cause] { mark(cause); });
+  } catch (const std::exception& error) {
+    console::warn(error.what());
+  }
 }
 
 void release_step(const std::string& step) {
@@ -90,23 +105,19 @@ int supervise(const SupervisorOptions& options) {
   if (outcome.failed() && outcome.message.empty() && options.report_failures) {
     outcome.message = "the ranks on host " + host_name() + " failed; rank 0 gives the cause";
   }
-  if (outcome.failed() && !outcome.reported && options.on_unreported_failure) {
-    try {
-      options.on_unreported_failure(outcome.message);
-    } catch (const std::exception& error) {
-      console::warn(error.what());  // It must not hide the cause.
-    }
+  if (!report_to_supervisor(outcome.message, outcome.exit_status)) show(outcome);
+  // After the cause is out, and not at all if the ranks are stuck, perhaps in that very directory.
+  if (outcome.failed() && !outcome.reported && !outcome.ranks_remain &&
+      options.on_unreported_failure) {
+    mark_as_failed(options, outcome.message);
   }
-  if (!report_to_supervisor(outcome.message, outcome.exit_status)) show(outcome, options.policy);
   if (!outcome.held_step.empty()) release_step(outcome.held_step);
   return outcome.exit_status;
 }
 
 void supervise_own_ranks(const std::vector<Environment>& extra_variables, int first_rank,
-                         int max_restarts, std::chrono::duration<double> grace_period,
-                         bool report_failures,
-                         std::function<void(const std::string& cause)> on_unreported_failure,
-                         const std::vector<int>& requeue_signals) {
+                         int max_restarts, RankPolicy policy, bool report_failures,
+                         std::function<void(const std::string& cause)> on_unreported_failure) {
   const auto ranks = [&](int attempt, SignalInbox& /*signals*/) {
     std::vector<RankCommand> commands;
     for (Environment env : extra_variables) {
@@ -117,10 +128,9 @@ void supervise_own_ranks(const std::vector<Environment>& extra_variables, int fi
     }
     return commands;
   };
-  RankPolicy policy{
-      .cooperative = true, .requeue_signals = requeue_signals, .stop_grace = grace_period};
-  policy.passed_signals.insert(policy.passed_signals.end(), requeue_signals.begin(),
-                               requeue_signals.end());
+  policy.cooperative = true;
+  policy.passed_signals.insert(policy.passed_signals.end(), policy.requeue_signals.begin(),
+                               policy.requeue_signals.end());
   int status = 1;
   try {
     status = supervise({.ranks = ranks,

@@ -31,11 +31,10 @@ struct SupervisorOptions {
 /// LOCKSTEP_ATTEMPT (from 0), and exits with the job's status. The ranks start with the stop, save
 /// and requeue signals blocked, until they call install_signal_handlers.
 ///
-/// `requeue_signals` are forwarded without starting the clock of `grace_period`.
+/// The policy's requeue signals are forwarded without starting the clock of its `stop_grace`.
 [[noreturn]] void supervise_own_ranks(
     const std::vector<Environment>& extra_variables, int first_rank, int max_restarts,
-    std::chrono::duration<double> grace_period, bool report_failures,
-    std::function<void(const std::string& cause)> on_unreported_failure,
-    const std::vector<int>& requeue_signals = {});
+    RankPolicy policy, bool report_failures,
+    std::function<void(const std::string& cause)> on_unreported_failure);
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
+#include "base/net/handshake.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -95,16 +95,6 @@ void warn_of_unused(const RunFlags& flags, std::initializer_list<const char*> na
   }
 }
 
-// Below the range from which the system gives out ports, and different for each step.
-std::vector<int> ports_for_step(const std::string& launch_id) {
-  const auto seed = std::stoll(sha256_hex(launch_id).substr(0, 12), nullptr, 16);
-  std::vector<int> ports(4);
-  for (std::size_t i = 0; i < ports.size(); ++i) {
-    ports[i] = 20000 + static_cast<int>(derive_seed({seed, static_cast<std::int64_t>(i)}) % 9000);
-  }
-  return ports;
-}
-
 // Returns whether each of srun's tasks is one node of this job.
 bool count_nodes(const RunFlags& flags, const std::optional<Topology>& srun, MeetingPlan& plan) {
   if (const Value* const nodes = flags.find("nnodes")) {
@@ -156,7 +146,7 @@ void take_defaults_from_srun(const Topology& srun, bool c10d, Address& address, 
   }
   if (!address.host && !address.port) {
     address.port = srun.main_port;
-    if (!address.port) plan.ports = ports_for_step(srun.launch_id);
+    if (!address.port) plan.ports = watch::ports_of_job("nodes of " + srun.launch_id);
     if (plan.job.empty()) plan.job = srun.launch_id;
   }
   if (!address.host) address.host = srun.main_address;

@@ -9,52 +9,68 @@
 
 #include "base/hash.h"
 #include "base/net/sockets.h"
+#include "cluster/rendezvous/job_credentials.h"
 
 namespace lockstep {
 namespace {
 
+using watch::Kind;
+using watch::Message;
+
 constexpr int kHere = -1;
 
-std::vector<std::string> encode(const char* verb, const Outcome& outcome) {
-  return {verb, std::to_string(static_cast<int>(outcome.ending)),
-          std::to_string(outcome.exit_status), outcome.may_restart ? "1" : "0", outcome.message};
+Message to_message(const Outcome& outcome) {
+  return {Kind::kOutcome,
+          {std::to_string(static_cast<int>(outcome.ending)), std::to_string(outcome.exit_status),
+           outcome.may_restart ? "1" : "0", outcome.message}};
 }
 
-Outcome decode(const Note& note) {
-  return {.ending =
-              static_cast<Ending>(std::clamp(note.number(1), 0, static_cast<int>(Ending::kKilled))),
-          .exit_status = note.number(2),
-          .message = note.text(4),
-          .may_restart = note.number(3) == 1};
+Outcome read_outcome(const Message& message) {
+  return {.ending = static_cast<Ending>(message.integer(0)),
+          .exit_status = message.integer(1),
+          .message = message.text(3),
+          .may_restart = message.integer(2) == 1};
+}
+
+Message to_message(const NodePlace& place) {
+  return {Kind::kPlace,
+          {std::to_string(place.node_rank), std::to_string(place.first_rank),
+           std::to_string(place.world_size), place.master_address,
+           std::to_string(place.master_port), place.run_id, place.job_token}};
+}
+
+NodePlace read_place(const Message& message) {
+  return {message.integer(0), message.integer(1), message.integer(2), message.text(3),
+          message.integer(4), message.text(5),    message.text(6)};
 }
 
 }  // namespace
 
 NodeGroup::NodeGroup(const RunPlan& plan)
-    : plan_(plan), run_id_(plan.meeting.run_id.empty() ? random_hex(8) : plan.meeting.run_id) {}
+    : plan_(plan),
+      run_id_(plan.meeting.run_id.empty() ? random_hex(8) : plan.meeting.run_id),
+      job_token_(make_job_token()) {}
 
-// Node 0 lets the others hang up first: closing a line with unread notes can destroy its verdict.
+// Node 0 lets the others hang up first: closing a socket with unread bytes can destroy its verdict.
 NodeGroup::~NodeGroup() {
   if (!is_hub_ || attempt_ == 0) return;
   const watch::Seconds deadline = clock_.now() + watch::Seconds(1);
-  for (Peer& peer : peers_) {
-    NodeLine& line = peer.node.line;
-    while (!line.ended() && clock_.now() < deadline) {
-      if (!line.receive() && !line.ended()) wait_briefly({line.fd()});
-    }
+  const auto has_hung_up = [](const Peer& peer) { return peer.node.channel.ended(); };
+  while (!std::ranges::all_of(peers_, has_hung_up) && clock_.now() < deadline) {
+    wait_for_peers(-1);
+    for (Peer& peer : peers_) peer.node.channel.exchange();
   }
 }
 
 NodePlace NodeGroup::begin_attempt(SignalInbox& signals) {
   if (!met_ && plan_.meeting.nodes > 1) {
-    Meeting meeting = meet_nodes(plan_.meeting, static_cast<int>(plan_.ranks.size()),
-                                 plan_.max_restarts, signals);
+    NodeMeeting meeting = meet_nodes(plan_, signals);
     is_hub_ = meeting.is_hub;
     for (PeerNode& node : meeting.peers) peers_.push_back({std::move(node), clock_.now()});
   }
   met_ = true;
   if (is_hub_) return hand_out_places();
-  for (serve_lines(); !place_; serve_lines()) {
+  for (serve_peers(); !place_; serve_peers()) {
     if (const auto& loss = peers_.front().outcome) {
       throw Error(loss->message, "see that node's output for the cause");
     }
@@ -82,19 +98,21 @@ NodePlace NodeGroup::hand_out_places() {
   NodePlace place{.world_size = next_rank,
                   .master_address = plan_.meeting.master_address,
                   .master_port = choose_master_port(),
-                  .run_id = run_id_};
+                  .run_id = run_id_,
+                  .job_token = job_token_};
   for (const Peer& peer : peers_) place.world_size += peer.node.ranks;
   for (Peer& peer : peers_) {
-    peer.node.line.send({"start", std::to_string(peer.node.node_rank), std::to_string(next_rank),
-                         std::to_string(place.world_size), place.master_address,
-                         std::to_string(place.master_port), place.run_id});
+    NodePlace theirs = place;
+    theirs.node_rank = peer.node.node_rank;
+    theirs.first_rank = next_rank;
+    peer.node.channel.send(to_message(theirs));
     next_rank += peer.node.ranks;
   }
   return place;
 }
 
-void NodeGroup::send_to_all(const std::vector<std::string>& words) {
-  for (Peer& peer : peers_) peer.node.line.send(words);
+void NodeGroup::send_to_all(const Message& message) {
+  for (Peer& peer : peers_) peer.node.channel.send(message);
 }
 
 void NodeGroup::spread(const News& news, int from_node) {
@@ -106,32 +124,31 @@ void NodeGroup::spread(const News& news, int from_node) {
   }
   if (new_stop) news_.stop_signal = news.stop_signal;
   if ((new_failure || new_stop) && (is_hub_ || from_node == kHere)) {
-    send_to_all({"news", new_failure ? "1" : "0", std::to_string(news_.stop_signal),
-                 std::to_string(attempt_)});
+    send_to_all(
+        {Kind::kNews,
+         {new_failure ? "1" : "0", std::to_string(news_.stop_signal), std::to_string(attempt_)}});
   }
 }
 
-void NodeGroup::handle(Peer& peer, const Note& note) {
-  const std::string verb = note.text(0);
-  if (verb == "news") {
+void NodeGroup::handle(Peer& peer, const Message& message) {
+  if (message.kind == Kind::kNews) {
     // A failure belongs to one attempt, and word of it may cross with the verdict.
-    spread({note.number(1) == 1 && note.number(3) == attempt_, note.number(2)},
+    spread({message.integer(0) == 1 && message.integer(2) == attempt_, message.integer(1)},
            peer.node.node_rank);
-  } else if (is_hub_ && verb == "done") {
-    peer.outcome = decode(note);
-  } else if (!is_hub_ && verb == "verdict") {
-    verdict_ = decode(note);
+  } else if (message.kind == Kind::kOutcome && is_hub_) {
+    peer.outcome = read_outcome(message);
+  } else if (message.kind == Kind::kOutcome) {
+    verdict_ = read_outcome(message);
     news_.failed = false;
     ++attempt_;
-  } else if (!is_hub_ && verb == "start") {
-    place_ = {note.number(1), note.number(2), note.number(3),
-              note.text(4),   note.number(5), note.text(6)};
+  } else if (message.kind == Kind::kPlace && !is_hub_) {
+    place_ = read_place(message);
   }
 }
 
 void NodeGroup::lose(Peer& peer, const std::string& how) {
   peer.lost = true;
-  peer.node.line.close();
+  peer.node.channel = {};
   if (peer.outcome) return;  // Its ranks are done, and the others may still finish.
   peer.outcome = {Ending::kExited, 1,
                   fmt::format("lost node {} (host {}): its lockstep run {}", peer.node.node_rank,
@@ -139,16 +156,14 @@ void NodeGroup::lose(Peer& peer, const std::string& how) {
   spread({.failed = true}, peer.node.node_rank);
 }
 
-void NodeGroup::serve_lines() {
+void NodeGroup::serve_peers() {
   const watch::Seconds now = clock_.now();
   const watch::Seconds limit = plan_.meeting.silence_limit;
   for (Peer& peer : peers_) {
     if (peer.lost) continue;
-    while (const std::optional<Note> note = peer.node.line.receive()) {
-      peer.last_heard = now;
-      handle(peer, *note);
-    }
-    if (peer.node.line.ended()) {
+    if (peer.node.channel.exchange()) peer.last_heard = now;
+    while (const auto message = peer.node.channel.pop()) handle(peer, *message);
+    if (peer.node.channel.ended()) {
       lose(peer, "ended without a word");
     } else if (now - peer.last_heard > limit) {
       lose(peer, fmt::format("has been silent for {:g} s", limit.count()));
@@ -156,20 +171,24 @@ void NodeGroup::serve_lines() {
   }
   if (now - last_beat_ > watch::Seconds(0.5)) {
     last_beat_ = now;
-    send_to_all({"alive"});
+    send_to_all({Kind::kHeartbeat});
   }
 }
 
+void NodeGroup::wait_for_peers(int also_fd) const {
+  std::vector<pollfd> fds{{also_fd, POLLIN, 0}};
+  for (const Peer& peer : peers_) fds.push_back(peer.node.channel.interest());
+  ::poll(fds.data(), fds.size(), 100);
+}
+
 void NodeGroup::wait(SignalInbox& signals) {
-  std::vector<int> fds{signals.fd()};
-  for (const Peer& peer : peers_) fds.push_back(peer.node.line.fd());
-  wait_briefly(fds);
+  wait_for_peers(signals.fd());
   signals.take_while_idle();
 }
 
 OtherNodes::News NodeGroup::exchange(const News& here) {
   spread(here, kHere);
-  serve_lines();
+  serve_peers();
   return news_;
 }
 
@@ -194,7 +213,7 @@ Outcome NodeGroup::agree(const Outcome& here, SignalInbox& signals) {
     exchange({here.failed() && is_cause, signals.stop_signal()});
   };
   tell_and_hear();
-  if (!is_hub_) send_to_all(encode("done", here));
+  if (!is_hub_) send_to_all(to_message(here));
   const auto is_done = [](const Peer& peer) { return peer.outcome.has_value(); };
   while (!verdict_ && !std::ranges::all_of(peers_, is_done)) {
     if (signals.stop_at_once()) return {Ending::kStopped, 128 + SIGINT};
@@ -204,7 +223,7 @@ Outcome NodeGroup::agree(const Outcome& here, SignalInbox& signals) {
   Outcome outcome = verdict_.value_or(pick_outcome(here));
   verdict_.reset();
   if (is_hub_) {
-    send_to_all(encode("verdict", outcome));
+    send_to_all(to_message(outcome));
     for (Peer& peer : peers_) peer.outcome.reset();
     news_.failed = false;
     ++attempt_;

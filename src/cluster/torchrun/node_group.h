@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-/// The `lockstep run` of every node of one job, which may be just this one. Each holds a line to
+/// The `lockstep run` of every node of one job, which may be just this one. Each holds a channel to
 /// node 0, which hands out places, passes news on, and picks the outcome.
 class NodeGroup final : public OtherNodes {
  public:
@@ -36,16 +36,18 @@ class NodeGroup final : public OtherNodes {
 
   NodePlace hand_out_places();
   [[nodiscard]] int choose_master_port() const;
-  void serve_lines();
-  void handle(Peer& peer, const Note& note);
+  void serve_peers();
+  void handle(Peer& peer, const watch::Message& message);
   void lose(Peer& peer, const std::string& how);
   void spread(const News& news, int from_node);
+  void wait_for_peers(int also_fd) const;
   void wait(SignalInbox& signals);
-  void send_to_all(const std::vector<std::string>& words);
+  void send_to_all(const watch::Message& message);
   [[nodiscard]] Outcome pick_outcome(const Outcome& here) const;
 
   const RunPlan& plan_;
   std::string run_id_;
+  std::string job_token_;
   bool met_ = false;
   bool is_hub_ = true;
   std::vector<Peer> peers_;

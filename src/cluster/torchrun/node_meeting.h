@@ -2,28 +2,27 @@
 #include <string>
 #include <vector>
 
+#include "base/net/channel.h"
 #include "cluster/supervisor/signal_inbox.h"
-#include "cluster/torchrun/meeting_plan.h"
-#include "cluster/torchrun/node_line.h"
+#include "cluster/torchrun/run_plan.h"
 
 namespace lockstep {
 
 struct PeerNode {
-  NodeLine line;
+  watch::Channel channel;
   int node_rank = 0;
   std::string host;
   int ranks = 0;  ///< Known to node 0 alone.
 };
 
-struct Meeting {
+struct NodeMeeting {
   bool is_hub = true;           ///< This is node 0.
   std::vector<PeerNode> peers;  ///< On node 0, all the others in order; elsewhere, node 0.
 };
 
 /// Returns when all nodes have arrived, with the meeting's port free again for rank 0 to take.
-/// Throws UsageError if they disagree about the job, Error at the time-out, and Stopped on a
-/// signal.
-[[nodiscard]] Meeting meet_nodes(const MeetingPlan& plan, int ranks, int max_restarts,
-                                 SignalInbox& signals);
+/// Throws UsageError if they disagree about the job or share no secret, Error at the time-out, and
+/// Stopped on a signal.
+[[nodiscard]] NodeMeeting meet_nodes(const RunPlan& plan, SignalInbox& signals);
 
 }  // namespace lockstep

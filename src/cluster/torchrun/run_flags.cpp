@@ -35,6 +35,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"shutdown-timeout", "SECONDS", "Wait before SIGKILL [30 after a signal, 15 after a failure]"},
     {"signals-to-handle", "SIG,...", "Stop on these too, besides TERM, INT, HUP and QUIT"},
     {"monitor-interval", "SECONDS", "Always met: a rank's exit is noticed at once"},
+    {"exit-barrier-timeout", "SECONDS", "Always met: a finished node waits while others are alive"},
     {"module", "", "PROGRAM is a Python module", 'm'},
     {"run-path", "", "PROGRAM is a Python script, whatever its name"},
     {"no-python", "", "PROGRAM is run directly, even if its name ends in .py"},
@@ -43,6 +44,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"redirects", "STREAMS", "To files alone: 1 stdout, 2 stderr, 3 both; or 0:1,1:3", 'r'},
     {"tee", "STREAMS", "To files and to the console", 't'},
     {"local-ranks-filter", "N,...", "Show only these local ranks' output"},
+    {"log-line-prefix-template", "TEXT", "With ${rank}, ${local_rank}, ${role_name}, ${hostname}"},
+    {"print-completion", "SHELL", "Print a completion script for bash, zsh or tcsh"},
     {"help", "", "Show this", 'h'},
     {"start-method", "NAME", ""},
     {"event-log-handler", "NAME", ""},
@@ -83,8 +86,9 @@ void read_variables(RunFlags& flags, const Environment& env) {
   for (const Flag& flag : kFlags) {
     std::string name = "PET_";
     for (const char c : flag.name) name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
-    const std::string text(trim(variable(env, name)));
-    if (text.empty() || flag.name == "help") continue;
+    const std::string whole = variable(env, name);
+    const std::string text(flag.value == "TEXT" ? std::string_view(whole) : trim(whole));
+    if (text.empty() || flag.name == "help" || flag.name == "print-completion") continue;
     const std::string origin = fmt::format("{}={}", name, text);
     if (flag.value.empty() && !parse_int(text)) {
       throw UsageError(origin + " is not a number", "set it to 1 for on, or 0 for off");
@@ -153,6 +157,20 @@ RunFlags read_run_flags(const std::vector<std::string>& arguments, const Environ
   return flags;
 }
 
+std::string run_completion(const RunFlags::Value& shell) {
+  std::vector<std::string> names;
+  for (const Flag& flag : kFlags) {
+    if (!flag.help.empty()) names.emplace_back(flag.name);
+  }
+  if (shell.text == "tcsh") return fmt::format("complete lockstep 'c/--/({})/'", join(names, " "));
+  if (shell.text != "bash" && shell.text != "zsh") {
+    shell.refuse("there is no script for that shell", "give bash, zsh or tcsh");
+  }
+  return fmt::format("{}complete -o default -W '--{}' lockstep",
+                     shell.text == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "",
+                     join(names, " --"));
+}
+
 std::string run_help() {
   std::string text =
       "Usage: lockstep run [FLAGS] PROGRAM [ARGUMENTS...]\n\n"
@@ -161,7 +179,7 @@ std::string run_help() {
   for (const Flag& flag : kFlags) {
     if (flag.help.empty()) continue;
     const std::string letter = flag.letter != 0 ? fmt::format("-{}, ", flag.letter) : "";
-    text += fmt::format("\n  {:<29} {}", fmt::format("{}--{} {}", letter, flag.name, flag.value),
+    text += fmt::format("\n  {:<31} {}", fmt::format("{}--{} {}", letter, flag.name, flag.value),
                         flag.help);
   }
   return text;

@@ -35,5 +35,7 @@ struct RunFlags {
                                       const Environment& env);
 
 [[nodiscard]] std::string run_help();
+/// A script that makes `shell` complete these flags. Throws UsageError.
+[[nodiscard]] std::string run_completion(const RunFlags::Value& shell);
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <climits>
 
 #include "base/text.h"
+#include "cluster/rendezvous/job_credentials.h"
 #include "cluster/supervisor/signals.h"
 
 namespace lockstep {
@@ -104,7 +105,9 @@ RankPolicy plan_policy(const RunFlags& flags, const Environment& env) {
       if (number != SIGUSR1 && number != SIGUSR2) policy.stop_signals.push_back(number);
     }
   }
-  if (const Value* const interval = flags.find("monitor-interval")) (void)interval->seconds();
+  for (const char* const always_met : {"monitor-interval", "exit-barrier-timeout"}) {
+    if (const Value* const value = flags.find(always_met)) (void)value->seconds();
+  }
   return policy;
 }
 
@@ -157,12 +160,14 @@ Command plan_command(const RunFlags& flags, const Environment& env) {
                    "check its path; for a Python module, add -m");
 }
 
-std::string with_local_rank(std::string argument, const std::string& local_rank) {
-  constexpr std::string_view kMacro = "${local_rank}";
-  for (auto at = argument.find(kMacro); at != std::string::npos; at = argument.find(kMacro, at)) {
-    argument.replace(at, kMacro.size(), local_rank);
+std::string expand(std::string text, const Environment& macros) {
+  for (const auto& [name, value] : macros) {
+    const std::string macro = "${" + name + "}";
+    for (auto at = text.find(macro); at != text.npos; at = text.find(macro, at + value.size())) {
+      text.replace(at, macro.size(), value);
+    }
   }
-  return argument;
+  return text;
 }
 
 Environment node_variables(const RunPlan& plan, const NodePlace& place, int attempt) {
@@ -187,6 +192,7 @@ Environment node_variables(const RunPlan& plan, const NodePlace& place, int atte
   env["TORCHELASTIC_SIGNALS_TO_HANDLE"] = join(signals, ",");
   env.insert(plan.command.environment.begin(), plan.command.environment.end());
   // Defaults, which the user's own values override.
+  if (env[kJobTokenVariable].empty()) env[kJobTokenVariable] = place.job_token;
   env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (plan.ranks.size() > 1) env.try_emplace("OMP_NUM_THREADS", "1");
   if (plan.meeting.nodes == 1 && place.master_address == "127.0.0.1") {
@@ -205,6 +211,12 @@ RunPlan plan_run(const RunFlags& flags, const Environment& env, const std::optio
                .policy = plan_policy(flags, env)};
   if (const Value* const value = flags.find("log-dir")) plan.log_directory = value->text;
   if (const Value* const value = flags.find("role")) plan.role = value->text;
+  const Value* const prefix = flags.find("log-line-prefix-template");
+  if (prefix != nullptr && !prefix->text.empty()) {
+    plan.line_prefix = prefix->text;
+  } else if (auto text = variable(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"); !text.empty()) {
+    plan.line_prefix = std::move(text);
+  }
   if (const Value* const value = flags.find("max-restarts")) {
     plan.max_restarts = value->whole_number(0, INT_MAX);
   }
@@ -221,7 +233,7 @@ std::vector<RankCommand> rank_commands(const RunPlan& plan, const NodePlace& pla
     const int rank = place.first_rank + static_cast<int>(commands.size());
     Command command{plan.command.program, plan.command.arguments, shared};
     for (std::string& argument : command.arguments)
-      argument = with_local_rank(argument, local_rank);
+      argument = expand(argument, {{"local_rank", local_rank}});
     Environment& env = command.environment;
     env["RANK"] = env["ROLE_RANK"] = std::to_string(rank);
     env["LOCAL_RANK"] = local_rank;
@@ -231,8 +243,12 @@ std::vector<RankCommand> rank_commands(const RunPlan& plan, const NodePlace& pla
       return StreamRoute{.shown = (output.hidden & stream) == 0,
                          .file = (output.to_file & stream) != 0 ? logs / local_rank / file : ""};
     };
-    commands.push_back(
-        {rank, std::move(command), route(kStdout, "stdout.log"), route(kStderr, "stderr.log")});
+    std::string prefix = expand(plan.line_prefix, {{"rank", env["RANK"]},
+                                                   {"local_rank", local_rank},
+                                                   {"role_name", plan.role},
+                                                   {"hostname", host_name()}});
+    commands.push_back({rank, std::move(command), route(kStdout, "stdout.log"),
+                        route(kStderr, "stderr.log"), std::move(prefix)});
   }
   return commands;
 }

@@ -21,6 +21,7 @@ struct RunPlan {
   RankPolicy policy;
   int max_restarts = 0;
   std::string role = "default";
+  std::string line_prefix = "[rank ${rank}] ";
   Command command;
 };
 
@@ -42,10 +43,11 @@ struct NodePlace {
   std::string master_address;
   int master_port = 0;
   std::string run_id;
+  std::string job_token;  ///< For the ranks, unless the user has given one.
 };
 
 /// Each local rank's command, with torchrun's variables. `logs` is this attempt's directory, or
-/// empty. A pure function.
+/// empty.
 [[nodiscard]] std::vector<RankCommand> rank_commands(const RunPlan& plan, const NodePlace& place,
                                                      int attempt, const Path& logs);
 

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "cluster/rendezvous/job_credentials.h"
 
 namespace lockstep {
 namespace {
@@ -20,11 +21,12 @@ std::string timestamp() {
 
 }  // namespace
 
-std::string job_token(const LaunchPlan& plan, const Environment& env) {
+watch::Credentials rank_credentials(const LaunchPlan& plan, const Environment& env,
+                                    const Path& directory) {
+  if (plan.topology.world_size == 1) return {};
   const std::string& launch_id = plan.topology.launch_id;
-  return sha256_hex(join({launch_id.empty() ? join(command_line(), " ") : launch_id,
-                          variable(env, "LOCKSTEP_ATTEMPT"), variable(env, "LOCKSTEP_JOB_TOKEN")},
-                         "\n"));
+  const std::string launch = launch_id.empty() ? join(command_line(), " ") : launch_id;
+  return job_credentials(launch + "\n" + variable(env, "LOCKSTEP_ATTEMPT"), env, directory);
 }
 
 std::string options_fingerprint(const Settings& settings) {

@@ -1,6 +1,7 @@
 #pragma once
 #include <string>
 
+#include "base/net/credentials.h"
 #include "base/os/environment.h"
 #include "base/os/files.h"
 #include "cluster/plan/plan.h"
@@ -8,8 +9,9 @@
 
 namespace lockstep {
 
-/// Equal on all ranks of one start of one job.
-[[nodiscard]] std::string job_token(const LaunchPlan& plan, const Environment& env);
+/// How the ranks of this start of this job know each other. `directory` is the run's.
+[[nodiscard]] watch::Credentials rank_credentials(const LaunchPlan& plan, const Environment& env,
+                                                  const Path& directory);
 
 /// The options on which all ranks must agree, a line each. Paths and resources may differ by host.
 [[nodiscard]] std::string options_fingerprint(const Settings& settings);

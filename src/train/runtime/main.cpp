@@ -3,6 +3,7 @@
 #include <lockstep/trainer.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -70,6 +71,14 @@ int run_guarded(const std::function<void()>& body) {
 
 int main_with_options(int argc, char** argv, TrainerOptions defaults, Flags& flags,
                       const std::function<void(TrainerOptions)>& body) {
+  static std::atomic<bool> called = false;
+  if (called.exchange(true)) {
+    const UsageError error(
+        "lockstep::main was called a second time in one program",
+        "call lockstep::main_with_options once, and make several Trainers in it");
+    Session::fail(error.what(), 2);
+    return 2;
+  }
   hold_requeue_signals();
   const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
   const std::string program = argc > 0 ? Path(argv[0]).filename().string() : "program";

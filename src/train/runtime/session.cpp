@@ -12,7 +12,10 @@
 #include <thread>
 
 #include "base/console.h"
+#include "base/last_words.h"
+#include "base/os/bounded.h"
 #include "base/text.h"
+#include "cluster/rendezvous/job_credentials.h"
 #include "cluster/supervisor/crash.h"
 #include "cluster/supervisor/orphan_reaper.h"
 #include "cluster/supervisor/signals.h"
@@ -32,6 +35,9 @@ constexpr const char* kStartUp = "start-up";
 
 // Never destroyed: the watchdog may need it while the process exits.
 Session* the_session = nullptr;
+// A rank has unset the variables that gave it its place, so a second plan would make it a
+// supervisor.
+bool has_been_a_rank = false;
 
 std::pair<Placement, LaunchPlan> plan_for(const TrainerOptions& options, const Environment& env) {
   try {
@@ -95,6 +101,10 @@ void at_process_exit(int status, void* /*unused*/) {
 
 Session& Session::join(const TrainerOptions& options, const Settings& settings) {
   if (the_session != nullptr) return *the_session;
+  if (has_been_a_rank) {
+    throw UsageError("a Trainer was made after this process had left its job",
+                     "make all Trainers inside one call of lockstep::main_with_options");
+  }
   const Environment env = current_environment();
   auto [placement, plan] = plan_for(options, env);
   if (plan.topology.rank == 0 && !plan.supervised) {
@@ -104,6 +114,7 @@ Session& Session::join(const TrainerOptions& options, const Settings& settings) 
       plan.supervised ? run_directory_from_supervisor(env) : default_run_directory(plan, settings);
   if (!plan.ranks_to_start.empty()) become_supervisor(std::move(plan), options, env, run_dir);
 
+  has_been_a_rank = true;
   the_session = new Session(std::move(plan), placement, options, settings, std::move(run_dir));
   ::on_exit(at_process_exit, nullptr);
   return *the_session;
@@ -153,24 +164,26 @@ Session::Session(LaunchPlan plan, const Placement& placement, const TrainerOptio
   link_->set_place(0, "the program's own code", false);
 }
 
-void Session::meet(const TrainerOptions& options, const Settings& settings, const Environment& env,
+void Session::meet(const TrainerOptions& options, const Settings& settings, Environment env,
                    Engine* mpi) {
+  if (mpi != nullptr) env[kJobTokenVariable] = share_text(*mpi, make_job_token());
+  const Path directory = options.run_dir.empty() ? default_run_dir_.parent_path() : options.run_dir;
   const Topology& topology = plan_.topology;
   // A requeue takes all ranks, so a request for one waits until they have met.
   const auto met = std::make_shared<std::atomic<bool>>(false);
   LinkOptions link{
       .rank = topology.rank,
       .world_size = topology.world_size,
-      .token = job_token(plan_, env),
+      .credentials = rank_credentials(plan_, env, directory),
       .fingerprint = options_fingerprint(settings),
       .node_hint = plan_.node_rank_stated ? std::to_string(topology.node_rank.value_or(0)) : "",
       .single_node = plan_.single_node,
       .main_address = topology.main_address,
       .main_port = topology.main_port,
-      .address_directory =
-          options.run_dir.empty() ? default_run_dir_.parent_path() : options.run_dir,
+      .address_directory = directory,
       .timeout = options.timeout,
-      .on_failure = [this](const Failure& failure) { end_with(failure); },
+      .on_failure =
+          [this, timeout = options.timeout](const Failure& failure) { end_with(failure, timeout); },
       .stop_signal =
           [this, met] { return *met ? interruptions_.pending().signal : pending_signals().stop; },
       .pending_crash = pending_crash};
@@ -269,15 +282,15 @@ void Session::fail(const std::string& cause, int exit_status) {
   if (!report_to_supervisor(cause, exit_status)) console::error(cause);
 }
 
-void Session::end_with(const Failure& failure) {
+// The job may have failed because a pipe is full or a file system hangs, so no wait is unbounded.
+void Session::end_with(const Failure& failure, Seconds timeout) {
   // Where all output goes to one place, rank 0 speaks for everyone if it can.
   const bool speaks = plan_.topology.rank == 0 || !failure.from_main_rank || !plan_.output_merged;
-  console::show_status({});
   const bool passed_on = report_to_supervisor(speaks ? failure.message : "", failure.exit_status);
   if (speaks && !passed_on) {
-    console::error(failure.message);
+    console::last_error(failure.message);
   } else {
-    console::record("error: " + failure.message);
+    console::last_record("error: " + failure.message);
   }
   // A frozen rank will never exit by itself, and launchers wait for it.
   const bool frozen = failure.silent_rank && link_;
@@ -288,8 +301,11 @@ void Session::end_with(const Failure& failure) {
   const bool kills_step =
       frozen && !frozen_here && speaks && in_slurm_step && !report_held_step(step);
 
-  if (RunDirectory* const run = current_run_) run->record_failure(failure);
-  (void)std::fflush(stdout);
+  if (RunDirectory* const run = current_run_) {
+    finish_within(time_to_record_failure(timeout),
+                  [run, failure] { run->record_failure(failure); });
+  }
+  finish_within(Seconds{0.5}, [] { (void)std::fflush(stdout); });
   if (in_slurm_step) std::this_thread::sleep_for(kForSrunToPrint);
   // A supervisor of both sees to that itself, and would take this signal for the cause.
   if (frozen_here && !(plan_.supervised && is_sibling(failure.silent.pid))) {

@@ -21,7 +21,7 @@ namespace lockstep {
 class Session {
  public:
   /// The first call meets the other ranks or, if they are yet to be started, supervises them and
-  /// never returns. Later calls return the same session.
+  /// never returns. Later calls return the same session, or throw UsageError if it has ended.
   static Session& join(const TrainerOptions& options, const Settings& settings);
   /// Waits for all ranks to end their programs. Does nothing without a session.
   static void finish();
@@ -51,10 +51,9 @@ class Session {
  private:
   Session(LaunchPlan plan, const Placement& placement, const TrainerOptions& options,
           const Settings& settings, Path default_run_dir);
-  void meet(const TrainerOptions& options, const Settings& settings, const Environment& env,
-            Engine* mpi);
+  void meet(const TrainerOptions& options, const Settings& settings, Environment env, Engine* mpi);
   void budget_threads(const TrainerOptions& options, const Environment& env);
-  [[noreturn]] void end_with(const Failure& failure);
+  [[noreturn]] void end_with(const Failure& failure, Seconds timeout);
 
   LaunchPlan plan_;
   Path default_run_dir_;

@@ -1,10 +1,13 @@
 #include "train/runtime/supervision.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/console.h"
 #include "base/text.h"
+#include "cluster/link/job_link.h"
 #include "cluster/plan/cpus.h"
+#include "cluster/rendezvous/job_credentials.h"
 #include "cluster/supervisor/signals.h"
 #include "cluster/supervisor/supervisor.h"
 #include "train/resume/run_directory.h"
@@ -28,18 +31,25 @@ void become_supervisor(LaunchPlan plan, const TrainerOptions& options, const Env
   const bool has_rank_0 = plan.topology.rank == 0;
   if (const auto note = widen_affinity_for_ranks(env, ranks); note && has_rank_0)
     console::warn(*note);
+  const bool makes_token =
+      ranks == plan.topology.world_size && variable(env, kJobTokenVariable).empty();
+  const std::string token = make_job_token();
   for (Environment& added : plan.ranks_to_start) {
     added[kRunDirVariable] = default_run_dir;
     added[kStartVariable] = std::to_string(clock_seconds());
+    if (makes_token) added[kJobTokenVariable] = token;
   }
   const auto mark_failed = [&](const std::string& cause) {
     if (!has_rank_0 || keeps_no_files(options)) return;
     record_unreported_failure(options.run_dir.empty() ? default_run_dir : options.run_dir,
                               plan.topology.world_size, cause);
   };
+  RankPolicy policy{.requeue_signals = requeue_signals(plan, options),
+                    .stop_grace = options.grace_period};
+  policy.failure_grace =
+      std::min(policy.failure_grace, time_to_record_failure(options.timeout) + Seconds{2});
   supervise_own_ranks(plan.ranks_to_start, plan.topology.rank, options.max_restarts,
-                      options.grace_period, has_rank_0 || !plan.output_merged, mark_failed,
-                      requeue_signals(plan, options));
+                      std::move(policy), has_rank_0 || !plan.output_merged, mark_failed);
 }
 
 Path run_directory_from_supervisor(const Environment& env) {

@@ -4,13 +4,15 @@
 
 #include <set>
 
+#include "base/net/handshake.h"
+
 namespace lockstep::watch {
 namespace {
 
-TEST(Admission, PicksEightPortsFromTheToken) {
+TEST(Admission, PicksEightPortsFromTheJobsId) {
   std::set<int> first_ports;
   for (int job = 0; job < 100; ++job) {
-    const std::vector<int> ports = candidate_ports({.token = "job " + std::to_string(job)});
+    const std::vector<int> ports = candidate_ports({.credentials = {.job = std::to_string(job)}});
     const std::set<int> distinct(ports.begin(), ports.end());
     EXPECT_EQ(distinct.size(), 8U);
     EXPECT_GE(*distinct.begin(), 15000);
@@ -35,12 +37,12 @@ TEST(Admission, KeepsToLoopbackOnlyWhenThatIsCertain) {
 }
 
 TEST(Admission, AProofServesOneTokenOnePurposeAndOneChallenge) {
-  const std::string proof = sign("token", Purpose::kRank, "challenge");
-  EXPECT_TRUE(is_signed("token", Purpose::kRank, "challenge", proof));
-  EXPECT_FALSE(is_signed("other", Purpose::kRank, "challenge", proof));
-  EXPECT_FALSE(is_signed("token", Purpose::kMain, "challenge", proof));
-  EXPECT_FALSE(is_signed("token", Purpose::kRank, "other", proof));
-  EXPECT_FALSE(is_signed("token", Purpose::kRank, "challenge", ""));
+  const std::string proof = sign("token", Purpose::kCaller, "challenge");
+  EXPECT_TRUE(is_signed("token", Purpose::kCaller, "challenge", proof));
+  EXPECT_FALSE(is_signed("other", Purpose::kCaller, "challenge", proof));
+  EXPECT_FALSE(is_signed("token", Purpose::kListener, "challenge", proof));
+  EXPECT_FALSE(is_signed("token", Purpose::kCaller, "other", proof));
+  EXPECT_FALSE(is_signed("token", Purpose::kCaller, "challenge", ""));
 }
 
 TEST(Admission, NamesBothSidesOfARefusal) {

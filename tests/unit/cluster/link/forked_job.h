@@ -69,7 +69,7 @@ class ForkedJob {
     has_private_network();
     options.world_size = world_size;
     options.timeout = timeout;
-    options.token = random_hex(16);
+    options.credentials = {.job = random_hex(16), .secrets = {random_hex(16)}};
     options.on_failure = [](const Failure& failure) {
       say(failure.message);
       if (failure.silent_rank) {

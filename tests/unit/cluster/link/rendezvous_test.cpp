@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 
 #include "base/net/channel.h"
+#include "base/net/handshake.h"
 #include "cluster/link/forked_job.h"
 #include "cluster/rendezvous/admission.h"
 #include "cluster/rendezvous/rendezvous.h"
@@ -136,7 +137,7 @@ TEST(Rendezvous, PassesOverBusyPortsAndSaysNothingToAStranger) {
   ASSERT_TRUE(becomes(POLLIN, other_job.get()));
   watch::Channel channel(watch::accept_from(other_job.get()));
   channel.send(watch::Message{watch::Kind::kGreeting,
-                              {"abc", watch::sign("other token", watch::Purpose::kTag, "abc")}});
+                              {"abc", watch::sign("other job", watch::Purpose::kTag, "abc")}});
   ASSERT_TRUE(becomes(POLLIN, channel.fd()));
   EXPECT_FALSE(channel.exchange());
   EXPECT_TRUE(channel.ended());
@@ -179,8 +180,8 @@ TEST(Rendezvous, StrayConnectionsDoNoHarm) {
     EXPECT_GT(::send(silent.emplace_back(visit(job)).get(), bytes.data(), bytes.size(), 0), 0);
   }
   for (const watch::Message& message :
-       {watch::to_message(watch::Hello{1, 2}), watch::Message{watch::Kind::kRankProof},
-        watch::Message{watch::Kind::kRankProof, {"abc", std::string(32, 'x')}}}) {
+       {watch::to_message(watch::Hello{1, 2}), watch::Message{watch::Kind::kProofs},
+        watch::Message{watch::Kind::kProofs, {"abc", std::string(32, 'x')}}}) {
     watch::Channel channel(visit(job));
     channel.send(message);
     while (!channel.ended() && becomes(POLLIN, channel.fd())) channel.exchange();
@@ -307,7 +308,7 @@ TEST(Rendezvous, TwoHostsMeetDespiteAUselessNameAndTwinBridges) {
     EXPECT_EQ(job.wait(job.start(1, say_address, use_hosts)), (Outcome{0, net + "1\n"})) << main;
     EXPECT_EQ(job.wait(main_rank), (Outcome{0, net + "1\n"})) << main;
     EXPECT_EQ(job.wait(remote), (Outcome{0, "plugged in\n" + net + "2\n"})) << main;
-    EXPECT_TRUE(is_empty(job.options.address_directory));
+    EXPECT_FALSE(exists(job.options.address_directory));
   }
   // An address that works needs no directory.
   ForkedJob job(2);

@@ -54,7 +54,7 @@ TEST_F(Supervisor, LetsAStartedRankFinishAndKillsThoseThatCannot) {
 TEST_F(Supervisor, KillsARankThatLingersAfterAFailure) {
   options_.policy.failure_grace = std::chrono::milliseconds(100);
   EXPECT_EXIT(supervise_scripts({"say started; touch a; sleep 1000", "await a; kill -KILL $$"}),
-              exits(1), "^marked\nerror: rank 1 on host .* SIGKILL .*out-of-memory");
+              exits(1), "^error: rank 1 on host .* SIGKILL .*out-of-memory.*\nmarked\n$");
 }
 
 TEST_F(Supervisor, IsSilentWhereRankZeroSpeaks) {
