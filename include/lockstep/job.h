@@ -27,13 +27,14 @@ struct AzureMlOptions {
   std::string subscription{};
   std::string resource_group{};
   std::string workspace{};
-  std::string compute{};
+  std::string compute{};                 ///< Empty: serverless.
   std::string experiment{};              ///< Empty: the job's name.
   std::string distribution = "pytorch";  ///< Or "mpi".
   std::string environment{};             ///< A registered one: NAME, NAME:VERSION or NAME@LABEL.
   std::string image{};                   ///< Or a Docker image,
   std::filesystem::path conda_file{};    ///< with or without a conda file.
   std::filesystem::path code{};          ///< A directory to upload, in which the command runs.
+  std::string instance_type{};           ///< The size of serverless nodes, which GPUs need.
 };
 
 /// One job of any program, for any back end. Options for other back ends are passed over.
@@ -64,13 +65,15 @@ struct Job {
 struct JobStatus {
   enum class State { kPending, kRunning, kFinished, kFailed, kCancelled };
   State state = State::kPending;
-  int exit_status = 0;   ///< Once it has ended; 0 only if it finished.
-  std::string detail{};  ///< Why it waits or failed, where that is known.
+  int exit_status = 0;     ///< Once it has ended; 0 only if it finished.
+  std::string detail{};    ///< Why it waits or failed, where that is known.
+  bool may_go_on = false;  ///< It counts as failed because its back end has lost sight of it.
 
   [[nodiscard]] bool ended() const { return state != State::kPending && state != State::kRunning; }
 };
 
-/// The script or job file that `submit` would send. Writes nothing. Throws UsageError.
+/// The script or job file that `submit` would send, with "***" for secrets, and without the token
+/// that `submit` makes for each job. Writes nothing. Throws UsageError.
 [[nodiscard]] std::string render_job(const Job& job);
 
 /// Returns the job's directory, by which any process may then name the job. A directory whose job

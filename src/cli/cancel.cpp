@@ -17,7 +17,7 @@ int run_cancel(const std::vector<std::string>& arguments) {
     }
     const auto& record = std::get<jobs::JobRecord>(named);
     const JobStatus status = job_status(record.directory);
-    if (status.ended()) {
+    if (status.ended() && !status.may_go_on) {
       console::info(jobs::describe_job(record) +
                     " has already ended: " + jobs::describe_status(status));
       continue;

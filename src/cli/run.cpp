@@ -10,8 +10,15 @@ namespace {
 
 std::optional<Topology> place_under_srun(const RunFlags& flags, const Environment& env) {
   if (flags.has("standalone") || !env.contains("SLURM_PROCID")) return std::nullopt;
-  Topology topology = plan_launch(env, host_name(), {}).topology;
+  const LaunchPlan plan = plan_launch(env, host_name(), {});
+  Topology topology = plan.topology;
   if (topology.launcher != "slurm") return std::nullopt;
+  // Task 0 may be on any host. So number the nodes as Slurm lists them, and meet on the first.
+  if (topology.main_address && topology.node_rank &&
+      std::ssize(plan.hosts) == topology.world_size) {
+    topology.rank = *topology.node_rank;
+    if (variable(env, "MASTER_ADDR").empty()) topology.main_address = plan.hosts.front();
+  }
   return topology;
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include "base/secrets.h"
 #include "jobs/shell.h"
 #include "options/values.h"
 
@@ -23,9 +24,11 @@ Command tool_command(std::vector<std::string> words, Environment env, const std:
   return {*program, std::move(words), std::move(env)};
 }
 
-void require_success(const Command& command, const ToolResult& result, const std::string& remedy) {
+void require_success(const Command& command, const ToolResult& result, const std::string& remedy,
+                     const std::vector<std::string>& given) {
   if (result.ok()) return;
-  throw Error(fmt::format("`{}` failed:\n{}", shell_line(command.arguments), result.complaint()),
+  throw Error(fmt::format("`{}` failed:\n{}", shell_line(command.arguments),
+                          redact_output(result.complaint(), given)),
               remedy);
 }
 

@@ -41,7 +41,9 @@ extern const Backend kAzureMlBackend;
 [[nodiscard]] Command tool_command(std::vector<std::string> words, Environment env,
                                    const std::string& remedy);
 
-/// Throws Error with all that the tool printed, unless it succeeded.
-void require_success(const Command& command, const ToolResult& result, const std::string& remedy);
+/// Throws Error with all that the tool printed, unless it succeeded. Secrets are masked, among them
+/// those of `given`, the words of the job that the tool may repeat.
+void require_success(const Command& command, const ToolResult& result, const std::string& remedy,
+                     const std::vector<std::string>& given = {});
 
 }  // namespace lockstep::jobs

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/console.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/array.h"
 #include "jobs/backend.h"
@@ -36,17 +37,24 @@ Plan plan_here(Job job, std::optional<JobArray> array = {}) {
 
 /// Makes way for a new submission. Logs and outputs stay, so that a run may resume.
 void clear_directory(const Path& directory, const Backend& backend) {
-  if (!is_job_directory(directory)) {
-    if (!is_there(directory / backend.file_name)) return;
+  if (is_job_directory(directory)) {
+    if (const JobStatus status = job_status(directory); !status.ended()) {
+      throw UsageError(
+          fmt::format("the job in {} is still {}", directory.string(), state_name(status.state)),
+          "`lockstep wait` for it or `lockstep cancel` it, or give this one another --job-dir");
+    }
+  }
+  const Path file = directory / backend.file_name;
+  const Path earlier = is_job_directory(directory)
+                           ? directory / find_backend(read_record(directory).on).file_name
+                           : Path();
+  if (file != earlier && is_there(file)) {
     throw UsageError(fmt::format("{} has a {} that lockstep did not write", directory.string(),
                                  backend.file_name),
                      "give the job another --job-dir");
   }
-  if (const JobStatus status = job_status(directory); !status.ended()) {
-    throw UsageError(
-        fmt::format("the job in {} is still {}", directory.string(), state_name(status.state)),
-        "`lockstep wait` for it or `lockstep cancel` it, or give this one another --job-dir");
-  }
+  if (earlier.empty()) return;
+  fs::remove(earlier);
   fs::remove_all(directory / kStateDirectory);
   fs::remove(directory / kResultFile);
 }
@@ -68,7 +76,15 @@ void warn_of_other_node_count(const Job& job) {
   }
 }
 
-Path submit_plan(const Plan& plan) {
+std::string render_masked(const Plan& plan) {
+  const std::string text = find_backend(plan.job.on).render(with_secrets_masked(plan));
+  const bool has_template =
+      plan.job.on == kSlurmBackend.name && !plan.job.slurm.script_template.empty();
+  return has_template ? redact("", text) : text;
+}
+
+Path submit_plan(Plan asked) {
+  const Plan plan = with_token(std::move(asked));
   const Job& job = plan.job;
   const Backend& backend = find_backend(job.on);
   const std::string text = backend.render(plan);
@@ -82,15 +98,15 @@ Path submit_plan(const Plan& plan) {
   JobRecord record{.directory = job.job_dir,
                    .on = job.on,
                    .name = job.job_name,
-                   .command = shell_line(job.command),
+                   .command = shell_line(redact_command_line(job.command)),
                    .elements = plan.array ? std::ssize(plan.array->indices) : 0};
+  for (const std::string& item : job.outputs)
+    record.outputs.push_back(split_assignment(item).first);
   write_record(record);
   const Path file = job.job_dir / backend.file_name;
-  replace_file(file, text);
+  replace_file(file, text, Access::kOwner);
   if (backend.fetch == nullptr) {
-    for (const std::string& output : job.outputs) {
-      make_directories(job.job_dir / "outputs" / split_assignment(output).first);
-    }
+    for (const std::string& name : record.outputs) make_directories(job.job_dir / "outputs" / name);
   }
   backend.send(plan, file, record);
   write_record(record);
@@ -122,7 +138,7 @@ JobStatus wait_until_ended(const Path& job_dir, std::chrono::milliseconds patien
 }  // namespace
 
 std::string render_array(const Job& job, const JobArray& array) {
-  return kSlurmBackend.render(plan_here(job, array));
+  return render_masked(plan_here(job, array));
 }
 
 Path submit_array(const Job& job, const JobArray& array) {
@@ -137,9 +153,7 @@ bool is_job_directory(const Path& directory) { return is_there(directory / kReco
 
 }  // namespace jobs
 
-std::string render_job(const Job& job) {
-  return jobs::find_backend(job.on).render(jobs::plan_here(job));
-}
+std::string render_job(const Job& job) { return jobs::render_masked(jobs::plan_here(job)); }
 
 Path submit(const Job& job) { return jobs::submit_plan(jobs::plan_here(job)); }
 
@@ -151,7 +165,8 @@ JobStatus job_status(const Path& job_dir) {
   }
   JobStatus status = jobs::find_backend(record.on).status(record);
   // Someone else's job may be looked at too.
-  if (status.ended() && ::access(job_dir.c_str(), W_OK) == 0) jobs::write_result(record, status);
+  if (status.ended() && !status.may_go_on && ::access(job_dir.c_str(), W_OK) == 0)
+    jobs::write_result(record, status);
   return status;
 }
 
@@ -170,7 +185,7 @@ JobStatus wait_for_job(const Path& job_dir) {
 }
 
 void cancel_job(const Path& job_dir) {
-  if (job_status(job_dir).ended()) return;
+  if (const JobStatus status = job_status(job_dir); status.ended() && !status.may_go_on) return;
   const jobs::JobRecord record = jobs::read_record(job_dir);
   jobs::find_backend(record.on).cancel(record);
   // Not replace_file, which is for one writer: a sweep and its user may cancel at the same time.

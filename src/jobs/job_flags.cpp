@@ -78,6 +78,8 @@ void add_azureml(Flags& flags, AzureMlOptions& azure) {
   flags.add("resource-group", azure.resource_group, "Overrides config.json");
   flags.add("workspace", azure.workspace, "Overrides config.json");
   flags.add("compute", azure.compute, "The compute cluster. Unset: serverless");
+  flags.add("instance-type", azure.instance_type,
+            "The size of serverless nodes, such as Standard_NC24ads_A100_v4");
   flags.add("experiment", azure.experiment, "Unset: the job's name");
   flags.add("distribution", azure.distribution, "How the tasks are started")
       .choices({"pytorch", "mpi"});

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/hash.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/quantities.h"
 #include "options/values.h"
@@ -17,7 +18,7 @@
 namespace lockstep::jobs {
 namespace {
 
-using options::in_quotes;
+std::string quoted_safely(const std::string& text) { return options::in_quotes(redact("", text)); }
 
 void require_range(const char* flag, int value, int low, int high) {
   if (value >= low && value <= high) return;
@@ -48,15 +49,16 @@ void check_command(const Job& job, const Path& work_dir) {
   std::error_code ignored;
   if (program.starts_with('-') || (program.find_first_of(" \n") != std::string::npos &&
                                    !std::filesystem::exists(work_dir / program, ignored))) {
-    throw UsageError(in_quotes(program) + " is not the name of a program",
+    throw UsageError(quoted_safely(program) + " is not the name of a program",
                      "give the program and each argument as words of their own, or as a list in a "
                      "config file; for a line of shell, run bash -c 'LINE'");
   }
   for (const auto* texts : {&job.command, &job.env, &job.setup}) {
     for (const std::string& text : *texts) {
       if (text.find('\0') == std::string::npos) continue;
-      throw UsageError(in_quotes(text) + " holds a NUL character, which no program can be given",
-                       "remove it");
+      throw UsageError(
+          quoted_safely(text) + " holds a NUL character, which no program can be given",
+          "remove it");
     }
   }
 }
@@ -77,7 +79,7 @@ void check_named(const char* flag, std::vector<std::string>& items, const char* 
   for (const std::string& item : items) {
     const std::string name = split_assignment(item).first;
     if (!is_identifier(name) || (needs_value && name == item)) {
-      throw UsageError(fmt::format("{} {} is not {}", flag, in_quotes(item), form),
+      throw UsageError(fmt::format("{} {} is not {}", flag, quoted_safely(item), form),
                        "write it so, with letters, digits and underscores in the name");
     }
     if (names.insert(name).second) kept.push_back(item);
@@ -115,6 +117,9 @@ Plan make_plan(Job job, std::optional<JobArray> array, Path work_dir, Environmen
   }
 
   if (job.job_name.empty()) job.job_name = default_job_name(job.command);
+  // Other users see these names.
+  job.job_name = redact("", job.job_name);
+  job.azureml.experiment = redact("", job.azureml.experiment);
   require_one_line("--job-name", job.job_name);
   if (job.job_dir.empty()) job.job_dir = new_directory(job.job_name);
   job.job_dir = std::filesystem::weakly_canonical(work_dir / job.job_dir / ".");
@@ -122,11 +127,55 @@ Plan make_plan(Job job, std::optional<JobArray> array, Path work_dir, Environmen
   return {std::move(job), std::move(array), std::move(work_dir), std::move(env)};
 }
 
-std::string default_job_name(const std::vector<std::string>& command) {
+std::vector<std::string> Plan::given_words() const {
+  std::vector<std::string> words = job.command;
+  for (const auto* items : {&job.env, &job.setup, &job.inputs, &job.outputs, &job.slurm.sbatch}) {
+    words.insert(words.end(), items->begin(), items->end());
+  }
+  return words;
+}
+
+Plan with_token(Plan plan) {
+  const std::string assignment = std::string(kTokenVariable) + "=";
+  std::vector<std::string>& items = plan.job.env;
+  std::erase(items, assignment);
+  const auto sets_token = [&](const std::string& item) { return item.starts_with(assignment); };
+  if (std::ranges::any_of(items, sets_token)) return plan;
+  const std::string own = variable(plan.env, kTokenVariable);
+  items.push_back(assignment + (own.empty() ? random_hex(32) : own));
+  return plan;
+}
+
+Plan with_secrets_masked(Plan plan) {
+  Job& job = plan.job;
+  job.command = redact_command_line(std::move(job.command));
+  for (auto* items : {&job.env, &job.inputs, &job.outputs}) {
+    for (std::string& item : *items) {
+      const auto [name, value] = split_assignment(item);
+      if (!value.empty()) item = name + "=" + redact(items == &job.env ? name : "", value);
+    }
+  }
+  for (auto* items : {&job.setup, &job.slurm.sbatch}) {
+    for (std::string& item : *items) item = redact("", item);
+  }
+  job.azureml.image = redact("", job.azureml.image);
+  return plan;
+}
+
+std::optional<Path> script_of(const std::vector<std::string>& command) {
   const std::string program = Path(command[0]).filename();
-  const bool interprets = program.starts_with("python") || program == "bash" || program == "sh";
-  const bool has_script = interprets && command.size() > 1 && !command[1].starts_with('-');
-  return plain_name(has_script ? Path(command[1]).stem().string() : program);
+  if (!program.starts_with("python") && program != "bash" && program != "sh") return std::nullopt;
+  // These options of Python's and the shell's take no value.
+  const auto script = std::find_if(command.begin() + 1, command.end(), [](const std::string& word) {
+    return word != "-u" && word != "-O" && word != "-e" && word != "-x";
+  });
+  if (script == command.end() || script->starts_with('-')) return std::nullopt;
+  return *script;
+}
+
+std::string default_job_name(const std::vector<std::string>& command) {
+  const bool has_script = script_of(command) && !command[1].starts_with('-');
+  return plain_name(has_script ? Path(command[1]).stem() : Path(command[0]).filename());
 }
 
 std::pair<std::string, std::string> split_assignment(const std::string& text) {
@@ -138,7 +187,7 @@ std::pair<std::string, std::string> split_assignment(const std::string& text) {
 void require_one_line(const std::string& flag, const std::string& value) {
   if (std::ranges::none_of(value, [](unsigned char c) { return c < ' ' || c == 127; })) return;
   throw UsageError(
-      fmt::format("{} {} holds a line break or a control character", flag, in_quotes(value)),
+      fmt::format("{} {} holds a line break or a control character", flag, quoted_safely(value)),
       "write it on one line");
 }
 

@@ -14,6 +14,9 @@ namespace lockstep::jobs {
 /// The output that every job has. Runs that are given no directory go there.
 inline constexpr const char* kRunsOutput = "runs";
 
+/// The secret that a rank must know to join its job.
+inline constexpr const char* kTokenVariable = "LOCKSTEP_JOB_TOKEN";
+
 /// A job that has been checked, and the place that it is submitted from.
 struct Plan {
   Job job;  ///< With its name, its absolute directory and the output "runs".
@@ -23,11 +26,22 @@ struct Plan {
 
   [[nodiscard]] int tasks_per_node() const;
   [[nodiscard]] int tasks() const { return job.num_nodes * tasks_per_node(); }
+  /// All of the user's words that may hold a secret, for redact_output.
+  [[nodiscard]] std::vector<std::string> given_words() const;
 };
 
 /// Checks what all back ends need, and fills in the defaults. Throws UsageError.
 [[nodiscard]] Plan make_plan(Job job, std::optional<JobArray> array, Path work_dir,
                              Environment env);
+
+/// The plan that is sent: among its variables is the user's token, or else a new one.
+[[nodiscard]] Plan with_token(Plan plan);
+
+/// The plan that is shown: "***" stands for its secrets.
+[[nodiscard]] Plan with_secrets_masked(Plan plan);
+
+/// The script, if the program is Python or a shell that is given one.
+[[nodiscard]] std::optional<Path> script_of(const std::vector<std::string>& command);
 
 /// The program's name, or its script's if the program is Python or a shell.
 [[nodiscard]] std::string default_job_name(const std::vector<std::string>& command);

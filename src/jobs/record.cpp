@@ -9,6 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/secrets.h"
+#include "jobs/plan.h"
 #include "run/files/json_file.h"
 
 namespace lockstep::jobs {
@@ -36,11 +38,12 @@ JobRecord read_record(const Path& job_dir) {
     record = {.directory = job_dir,
               .on = fields.at("on"),
               .name = fields.at("name"),
-              .command = fields.at("command"),
+              .command = redact("", fields.at("command").get<std::string>()),
               .id = fields.at("id"),
               .url = fields.at("url"),
               .scope = fields.at("scope").get<std::vector<std::string>>(),
-              .elements = fields.at("elements")};
+              .elements = fields.at("elements"),
+              .outputs = fields.value("outputs", std::vector<std::string>{kRunsOutput})};
   });
   return record;
 }
@@ -53,7 +56,8 @@ void write_record(const JobRecord& record) {
                    {"id", record.id},
                    {"url", record.url},
                    {"scope", record.scope},
-                   {"elements", record.elements}});
+                   {"elements", record.elements},
+                   {"outputs", record.outputs}});
 }
 
 std::optional<JobStatus> read_result(const JobRecord& record) {

@@ -22,11 +22,12 @@ struct JobRecord {
   Path directory{};  ///< Where it was read from; not stored.
   std::string on{};
   std::string name{};
-  std::string command{};  ///< As a line of shell.
+  std::string command{};  ///< As a line of shell, with its secrets masked.
   std::string id{};       ///< The back end's. Empty until the back end has taken the job.
   std::string url{};
-  std::vector<std::string> scope{};  ///< Flags that lead the back end's tools to the job.
-  std::int64_t elements = 0;         ///< Of an array; else 0.
+  std::vector<std::string> scope{};    ///< Flags that lead the back end's tools to the job.
+  std::int64_t elements = 0;           ///< Of an array; else 0.
+  std::vector<std::string> outputs{};  ///< Their names.
 
   [[nodiscard]] Path state(const std::string& file) const {
     return directory / kStateDirectory / file;

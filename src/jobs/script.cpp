@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/shell.h"
 #include "options/values.h"
@@ -56,7 +57,7 @@ std::string command_text(const Plan& plan) {
                                     const std::string& value) {
     if (kind == "outputs") return shell_word((plan.job.job_dir / kind / name).string());
     if (value.starts_with("azureml:")) {
-      throw UsageError(fmt::format("the input {} is in Azure ML ({})", name, value),
+      throw UsageError(fmt::format("the input {} is in Azure ML ({})", name, redact("", value)),
                        fmt::format("add --input {}=PATH with a path on this machine", name));
     }
     if (value.find("://") != std::string::npos) return shell_word(value);

@@ -23,6 +23,7 @@ constexpr std::array kLaunchers{
     KnownLauncher{"horovod", detect_horovod, "HOROVOD_RANK", "HOROVOD_"},
     KnownLauncher{"lsf", detect_jsrun, "JSM_NAMESPACE_RANK", "JSM_"},
     KnownLauncher{"openmpi", detect_openmpi, "OMPI_COMM_WORLD_RANK", "OMPI_"},
+    KnownLauncher{"pals", detect_pals, "PALS_RANKID", "PALS_"},
     KnownLauncher{"mpich", detect_mpich, "PMI_RANK", "PMI_ MPI_LOCAL"},
     KnownLauncher{"slurm", detect_srun, "SLURM_STEP_NUM_TASKS", "SLURM_STEP"},
 };
@@ -60,9 +61,10 @@ std::optional<Launch> detect_known_launcher(const Environment& env, const Launch
   }
   Variables vars(env);
   auto manual = detect_manual(vars, context, launch);
-  if (!manual) return launch;
-  manual->variables = vars.used();
-  return manual;
+  if (!manual && launch) return launch;
+  launch = manual ? std::move(manual) : detect_sagemaker(vars);
+  if (launch) launch->variables = vars.used();
+  return launch;
 }
 
 Launch lone_process(Variables& vars) {
@@ -91,6 +93,7 @@ Launch detect_launch(const Environment& env, const LaunchContext& context) {
   auto found = detect_site_launcher(env, context.host);
   const bool built_in = !found;
   if (built_in) found = detect_known_launcher(inner, context);
+  if (!found) refuse_unknown_launch(vars, inner, context.request.starter);
   Launch launch = found ? std::move(*found) : lone_process(vars);
 
   Topology& topology = launch.topology;

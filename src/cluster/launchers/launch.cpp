@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "base/hash.h"
 
@@ -92,6 +93,7 @@ void place_mpi_launch(Launch& launch, Variables& vars, const std::string& host) 
   // Never the step's list: that step carries mpirun's daemons, and leaves out mpirun's own node.
   std::vector<std::string> hosts = slurm_job_hosts(vars);
   if (hosts.empty()) hosts = lsf_job_hosts(vars);
+  if (hosts.empty()) hosts = sagemaker_hosts(vars);
   // A launch on a part of the allocation need not start at its first node.
   if (topology.num_nodes && *topology.num_nodes != std::ssize(hosts)) hosts.clear();
   estimate_node_rank(topology, hosts, host);
@@ -106,6 +108,12 @@ void place_mpi_launch(Launch& launch, Variables& vars, const std::string& host) 
                          ", the job's first node",
                      "pass MASTER_ADDR=" + host + " to every rank (mpirun -x, or mpiexec -genv)");
   }
+}
+
+std::vector<std::string> distinct_hosts(std::vector<std::string> hosts) {
+  std::set<std::string> seen;
+  std::erase_if(hosts, [&](const std::string& host) { return !seen.insert(host).second; });
+  return hosts;
 }
 
 std::string safe_in_file_name(const std::string& text) {

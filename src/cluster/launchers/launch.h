@@ -48,12 +48,20 @@ std::optional<Launch> detect_torchrun(Variables& vars, const LaunchContext& cont
 std::optional<Launch> detect_horovod(Variables& vars, const LaunchContext& context);
 std::optional<Launch> detect_jsrun(Variables& vars, const LaunchContext& context);
 std::optional<Launch> detect_openmpi(Variables& vars, const LaunchContext& context);
+std::optional<Launch> detect_pals(Variables& vars, const LaunchContext& context);
 std::optional<Launch> detect_mpich(Variables& vars, const LaunchContext& context);
 std::optional<Launch> detect_srun(Variables& vars, const LaunchContext& context);
 /// `outer` is the launch that the other detectors found, whose job script may merely have exported
 /// some of these variables.
 std::optional<Launch> detect_manual(Variables& vars, const LaunchContext& context,
                                     const std::optional<Launch>& outer);
+std::optional<Launch> detect_sagemaker(Variables& vars);
+
+/// For a process in which no detector found a launch: throws UsageError if it plainly has peers,
+/// each of which would otherwise train alone.
+void refuse_unknown_launch(const Variables& vars, const Environment& env,
+                           const std::optional<Starter>& starter);
+bool is_started_by_pals(const Variables& vars);
 
 std::optional<SchedulerJob> detect_slurm_job(Variables& vars, const LaunchContext& context);
 std::optional<SchedulerJob> detect_lsf_job(Variables& vars);
@@ -67,7 +75,13 @@ std::optional<std::string> warn_of_missing_srun(Variables& vars);
 /// The hosts of the job, in order; empty outside one.
 std::vector<std::string> slurm_job_hosts(Variables& vars);
 std::vector<std::string> lsf_job_hosts(Variables& vars);
+std::vector<std::string> sagemaker_hosts(Variables& vars);
 std::optional<std::string> azureml_main_address(Variables& vars);
+
+/// The hosts of the srun step, each once.
+std::vector<std::string> slurm_step_hosts(Variables& vars);
+/// This node's position among them, and in the step's counts of tasks.
+std::optional<int> slurm_node_index(Variables& vars);
 
 // Shared by the detectors.
 
@@ -89,6 +103,9 @@ void estimate_node_rank(Topology& topology, const std::vector<std::string>& host
 
 /// MPI launchers publish neither rank 0's host nor the node's index: takes them from the scheduler.
 void place_mpi_launch(Launch& launch, Variables& vars, const std::string& host);
+
+/// Without those that came before.
+std::vector<std::string> distinct_hosts(std::vector<std::string> hosts);
 
 /// `text`, changed if need be into a short file name that no other text gives.
 std::string safe_in_file_name(const std::string& text);

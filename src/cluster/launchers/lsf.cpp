@@ -1,7 +1,6 @@
 #include <lockstep/error.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/os/files.h"
 #include "base/text.h"
@@ -38,12 +37,6 @@ std::vector<std::string> read_slots(Variables& vars) {
   }
 }
 
-std::vector<std::string> distinct(std::vector<std::string> slots) {
-  std::set<std::string> seen;
-  std::erase_if(slots, [&](const std::string& host) { return !seen.insert(host).second; });
-  return slots;
-}
-
 }  // namespace
 
 std::optional<Launch> detect_jsrun(Variables& vars, const LaunchContext& context) {
@@ -59,7 +52,7 @@ std::optional<Launch> detect_jsrun(Variables& vars, const LaunchContext& context
   launch.can_run_mpi = true;
   auto slots = read_slots(vars);
   if (slots.size() > 1) slots.erase(slots.begin());  // The launch node, which runs no rank.
-  const auto hosts = distinct(std::move(slots));
+  const auto hosts = distinct_hosts(std::move(slots));
   if (!hosts.empty()) launch.topology.main_address = hosts.front();
   estimate_node_rank(launch.topology, hosts, context.host);
   if (vars.has("PMIX_NAMESPACE")) {
@@ -77,6 +70,6 @@ std::optional<SchedulerJob> detect_lsf_job(Variables& vars) {
   return SchedulerJob{.scheduler = "lsf", .id = safe_in_file_name(id)};
 }
 
-std::vector<std::string> lsf_job_hosts(Variables& vars) { return distinct(read_slots(vars)); }
+std::vector<std::string> lsf_job_hosts(Variables& vars) { return distinct_hosts(read_slots(vars)); }
 
 }  // namespace lockstep

@@ -48,31 +48,50 @@ bool in_step(Variables& vars, const LaunchContext& context) {
          (vars.has("SLURM_PROCID") && (id || vars.has("SLURM_STEP_NODELIST")));
 }
 
+std::string step_hosts_name(const Variables& vars) {
+  return vars.first_set({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
+}
+
+/// The list of hosts then names one for each task.
+bool has_arbitrary_layout(Variables& vars) {
+  return vars.text("SLURM_DISTRIBUTION").starts_with("arbitrary");
+}
+
+/// Rank 0 is usually on the first host, but not if tasks are numbered in the order of the network's
+/// topology, or across the parts of a heterogeneous step. A task knows only about its own node.
+std::string likeliest_main_host(Variables& vars, const Topology& topology,
+                                const std::vector<std::string>& hosts) {
+  if (!topology.node_rank) return hosts.front();
+  const auto own = static_cast<std::size_t>(*topology.node_rank);
+  const auto tasks_here = split(vars.text("SLURM_GTIDS"), ',');
+  if (topology.rank == 0 || std::ranges::count(tasks_here, "0") > 0) return hosts[own];
+  const bool is_elsewhere = !tasks_here.empty() || topology.local_rank == 0;
+  return hosts[is_elsewhere && own == 0 && hosts.size() > 1 ? 1 : 0];
+}
+
 void read_nodes(Launch& launch, Variables& vars) {
   Topology& topology = launch.topology;
-  const auto list_name =
-      vars.first_set({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
+  const auto list_name = step_hosts_name(vars);
   const auto hosts = read_host_list(vars, list_name);
   const auto count_name = vars.first_set({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"});
-  // With --distribution=arbitrary, rank 0 may be on any node.
-  const bool arbitrary = vars.text("SLURM_DISTRIBUTION").starts_with("arbitrary");
-  if (!hosts.empty() && !arbitrary) {
+  const bool lists_nodes = !has_arbitrary_layout(vars) && !hosts.empty();
+  if (lists_nodes) {
     if (vars.count("SLURM_STEP_NUM_NODES").value_or(std::ssize(hosts)) != std::ssize(hosts)) {
       vars.refuse(list_name, "names " + count_of(std::ssize(hosts), "node") + ", but " +
                                  vars.show("SLURM_STEP_NUM_NODES"));
     }
     set_num_nodes(launch, vars, list_name, static_cast<int>(hosts.size()));
-    topology.main_address = hosts.front();
   } else if (const auto nodes = vars.count(count_name)) {
     set_num_nodes(launch, vars, count_name, *nodes);
   }
-  if (const auto node = vars.index("SLURM_NODEID", "")) {
+  if (const auto node = slurm_node_index(vars)) {
     if (topology.num_nodes && *node >= *topology.num_nodes) {
       vars.refuse("SLURM_NODEID", "is not one of the nodes of " + launch.nodes_origin);
     }
     topology.node_rank = node;
     launch.node_rank_stated = true;
   }
+  if (lists_nodes) topology.main_address = likeliest_main_host(vars, topology, hosts);
 }
 
 void read_tasks_per_node(Launch& launch, Variables& vars) {
@@ -141,6 +160,20 @@ std::string slurm_job_attempt(Variables& vars) {
 
 std::vector<std::string> slurm_job_hosts(Variables& vars) {
   return read_host_list(vars, vars.first_set({"SLURM_JOB_NODELIST", "SLURM_NODELIST"}));
+}
+
+std::vector<std::string> slurm_step_hosts(Variables& vars) {
+  return distinct_hosts(read_host_list(vars, step_hosts_name(vars)));
+}
+
+std::optional<int> slurm_node_index(Variables& vars) {
+  const auto stated = vars.index("SLURM_NODEID", "");
+  if (!vars.has("SLURMD_NODENAME") || has_arbitrary_layout(vars)) return stated;
+  // A heterogeneous step sorts its hosts and their counts by name, but not SLURM_NODEID.
+  const auto hosts = read_host_list(vars, step_hosts_name(vars));
+  const std::string own = vars.text("SLURMD_NODENAME");
+  if (std::ranges::count(hosts, own) != 1) return stated;
+  return static_cast<int>(std::ranges::find(hosts, own) - hosts.begin());
 }
 
 std::optional<std::string> warn_of_missing_srun(Variables& vars) {

@@ -42,7 +42,8 @@ struct LinkOptions {
   std::string node_hint;    ///< Ranks whose hints differ are on different nodes, even on one host.
   bool single_node = true;  ///< Listen on loopback alone.
   std::optional<std::string> main_address;
-  std::optional<int> main_port;  ///< Unset: the first free one of a few that the job's id picks.
+  std::vector<std::string> hosts;  ///< Where else rank 0 may be.
+  std::optional<int> main_port;    ///< Unset: the first free one of a few that the job's id picks.
   Path address_directory;  ///< Where rank 0 leaves its addresses for ranks that cannot find it.
   /// If set, gives every rank the text that rank 0 passes (MPI can), in place of that file.
   std::function<std::string(const std::string&)> share_addresses;

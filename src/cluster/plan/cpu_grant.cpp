@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cluster/launchers/host_list.h"
+#include "cluster/launchers/launch.h"
 #include "cluster/plan/binding.h"
 #include "cluster/plan/cpus.h"
 
@@ -92,7 +93,7 @@ std::optional<CpuLimit> read_slurm_grant(const Environment& env) {
   // Under mpirun the step, if any, is that of its daemons, and says nothing about the ranks.
   auto tasks = vars.count(vars.first_set({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}));
   const auto step = read_counts_per_node(vars, "SLURM_STEP_TASKS_PER_NODE");
-  const auto node = static_cast<std::size_t>(vars.index("SLURM_NODEID", "").value_or(0));
+  const auto node = static_cast<std::size_t>(step.empty() ? 0 : slurm_node_index(vars).value_or(0));
   const bool in_step = !tasks && node < step.size();
   if (in_step) tasks = step[node];
 

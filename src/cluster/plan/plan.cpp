@@ -111,6 +111,7 @@ bool has_on_every_node(const Launch& launch, int count) {
   const char* const flag = topology.launcher == "slurm"      ? "--ntasks-per-node="
                            : topology.launcher == "openmpi"  ? "--npernode "
                            : topology.launcher == "mpich"    ? "-ppn "
+                           : topology.launcher == "pals"     ? "--ppn "
                            : topology.launcher == "torchrun" ? "--nproc-per-node="
                                                              : nullptr;
   throw UsageError(
@@ -218,9 +219,10 @@ LaunchPlan plan_launch(const Environment& env, const std::string& host,
   if (!plan) {
     plan = plan_launched_process(off ? lone_launch() : detect_launch(env, context), request);
   }
-  if (job && plan->topology.launcher == "slurm") {
+  if (plan->topology.launcher == "slurm") {
     Variables vars(env);
-    job->step_id = vars.text(vars.first_set({"SLURM_STEP_ID", "SLURM_STEPID"}));
+    if (!plan->single_node) plan->hosts = slurm_step_hosts(vars);
+    if (job) job->step_id = vars.text(vars.first_set({"SLURM_STEP_ID", "SLURM_STEPID"}));
   }
   plan->job = std::move(job);
   return std::move(*plan);

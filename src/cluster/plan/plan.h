@@ -42,6 +42,9 @@ struct LaunchPlan {
   bool output_merged = true;      ///< The launcher shows all ranks' output in one stream.
   bool node_rank_stated = false;  ///< node_rank was given outright, not worked out from counts.
   std::optional<SchedulerJob> job;
+  /// Under srun, the step's hosts in Slurm's order. Rank 0 may be on any of them, and the
+  /// topology's main address is only the likeliest.
+  std::vector<std::string> hosts;
   std::vector<std::string> warnings;  ///< Each to be shown once, by the launched process.
   /// Safe in a file name, the same across the launcher's restarts of this launch and different for
   /// any other launch. Empty where the launcher gives nothing of the kind.
@@ -58,5 +61,8 @@ struct LaunchPlan {
 /// The variables through which a supervisor tells a rank its place. A rank unsets them once it has
 /// its plan, so that a lockstep program that it starts does not take itself for that rank.
 [[nodiscard]] std::vector<std::string> supervised_variable_names();
+
+/// The variables by which a launch that lockstep cannot join is recognised, and refused.
+[[nodiscard]] std::vector<std::string> unknown_launcher_variables();
 
 }  // namespace lockstep

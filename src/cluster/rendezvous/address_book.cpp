@@ -97,7 +97,7 @@ void AddressNotice::share_failure(const LinkOptions& options, const std::string&
 }
 
 AddressBook::AddressBook(const LinkOptions& options)
-    : ports_(candidate_ports(options)), file_(notice_file(options)) {
+    : ports_(candidate_ports(options)), file_(notice_file(options)), search_(options.hosts) {
   if (options.share_addresses) {
     const std::string text = options.share_addresses("");
     if (text.starts_with(kFailed)) {
@@ -139,6 +139,10 @@ const std::vector<Endpoint>& AddressBook::endpoints(Seconds now) {
     for (const int port : ports_) endpoints_.push_back({address, port});
   }
   endpoints_.insert(endpoints_.end(), noticed_.begin(), noticed_.end());
+  if (!noticed_.empty()) return endpoints_;
+  for (const std::string& address : search_.addresses(now)) {
+    for (const int port : ports_) endpoints_.push_back({address, port});
+  }
   return endpoints_;
 }
 

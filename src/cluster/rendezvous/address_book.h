@@ -5,6 +5,7 @@
 #include "base/net/sockets.h"
 #include "base/os/running_clock.h"
 #include "cluster/link/job_link.h"
+#include "cluster/rendezvous/host_search.h"
 
 namespace lockstep::watch {
 
@@ -45,6 +46,7 @@ class AddressBook {
   std::vector<int> ports_;
   std::string name_;  ///< Empty if there is nothing to resolve.
   Path file_;         ///< Empty if there is nothing to read.
+  HostSearch search_;
   std::future<std::vector<std::string>> lookup_;
   Seconds next_lookup_{0};
   Seconds next_read_{0};

@@ -20,7 +20,13 @@ constexpr std::size_t kMaxComplaintBytes = 4096;
 // Returns why the command failed, if it did.
 std::optional<std::string> run_slurm_tool(const std::vector<std::string>& words,
                                           std::chrono::duration<double> timeout) {
-  const Environment env = current_environment();
+  Environment env = current_environment();
+  // The job is on this node's cluster. scontrol refuses a list of clusters, and scancel's filters
+  // would make it pass over the job.
+  std::erase_if(env, [](const auto& entry) {
+    return entry.first == "SLURM_CLUSTERS" || entry.first.starts_with("SCANCEL_") ||
+           entry.first.starts_with("SCONTROL_");
+  });
   const auto program = find_program(words.front(), env);
   if (!program) return words.front() + " is not in PATH";
 

@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/hash.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/azureml/azureml_file.h"
 #include "jobs/backend.h"
@@ -20,6 +21,7 @@ using namespace std::chrono_literals;
 using State = JobStatus::State;
 
 constexpr const char* kFileName = "job.yml";
+/// There once the logs have been fetched. It lists the outputs of which nothing has come yet.
 constexpr const char* kFetchedFile = "fetched";
 constexpr auto kQuestionTimeout = 5min;
 constexpr auto kTransferTimeout = 24h;
@@ -43,10 +45,10 @@ Command az_command(const std::vector<std::string>& words, const std::vector<std:
 }
 
 std::string az(const std::vector<std::string>& words, const std::vector<std::string>& scope,
-               std::chrono::seconds timeout, const ChildSetup& setup = {}) {
+               std::chrono::seconds timeout, const std::vector<std::string>& given = {}) {
   const Command command = az_command(words, scope);
-  const ToolResult result = run_tool(command, timeout, setup);
-  require_success(command, result, kRemedy);
+  const ToolResult result = run_tool(command, timeout);
+  require_success(command, result, kRemedy, given);
   return result.out;
 }
 
@@ -60,25 +62,23 @@ void check(const Plan& plan) {
   (void)az_command({}, {});
   const std::vector<std::string>& words = plan.job.command;
   const Path program = words.front();
-  if (plan.job.azureml.code.empty() && program.is_relative() && program.has_parent_path()) {
-    console::warn(program.string() + " is not uploaded; name its directory with --code");
+  const bool may_be_made = !plan.job.setup.empty() || words.front().starts_with("${{");
+  if (plan.job.azureml.code.empty() && program.is_relative() && program.has_parent_path() &&
+      !may_be_made) {
+    throw UsageError(program.string() + " would not be uploaded", "name its directory with --code");
   }
-  for (std::size_t at = 1; at < words.size(); ++at) {
-    const auto [flag, attached] = split_assignment(words[at]);
-    if (flag != "--run-dir" && flag != "--run_dir") continue;
-    const std::string& value = attached.empty() && at + 1 < words.size() ? words[at + 1] : attached;
-    if (value.find("${{") != std::string::npos) continue;
+  for (const auto& [index, offset] : run_dir_arguments(words)) {
+    if (!words[index].substr(offset).starts_with('/')) continue;
     console::warn(fmt::format(
-        "--run-dir {} is on a node's own disk, and lost on a pre-emption; leave it out, or write "
-        "'${{{{outputs.runs}}}}/NAME'",
-        value));
+        "unless the nodes mount {}, the run is lost with them; a relative --run-dir is kept",
+        words[index].substr(offset)));
   }
 }
 
 void send(const Plan& plan, const Path& file, JobRecord& record) {
   record.scope = workspace_flags(plan.job.azureml, plan.work_dir);
-  const std::string answer =
-      az({"create", "--file", file, "--output", "json"}, record.scope, kTransferTimeout);
+  const std::string answer = az({"create", "--file", file, "--output", "json"}, record.scope,
+                                kTransferTimeout, plan.given_words());
   try {
     // Notes on the upload may come first.
     const auto start = answer.starts_with('{') ? 0 : answer.find("\n{") + 1;
@@ -87,8 +87,9 @@ void send(const Plan& plan, const Path& file, JobRecord& record) {
     const nlohmann::json::json_pointer studio("/services/Studio/endpoint");
     if (job.contains(studio) && job.at(studio).is_string()) record.url = job.at(studio);
   } catch (const nlohmann::json::exception&) {
-    throw Error("az did not name the job that it made:\n" + answer,
-                "see with `az ml job list` whether the job was submitted");
+    throw Error(
+        "az did not name the job that it made:\n" + redact_output(answer, plan.given_words()),
+        "see with `az ml job list` whether the job was submitted");
   }
 }
 
@@ -100,10 +101,13 @@ JobStatus status(const JobRecord& record) {
   if (state == "Completed") return ended_with(0);
   if (state == "Failed") return ended_with(1);  // Azure ML does not give the program's status.
   if (state == "Canceled") return cancelled_status();
+  if (state == "Paused" || state == "NotResponding") {  // Azure's own client stops waiting too.
+    return {State::kFailed, 1, "Azure ML's status is " + state, true};
+  }
   if (state == "Running") return {.state = State::kRunning};
-  static const std::set<std::string> waiting = {"NotStarted",   "Queued",   "Preparing",
-                                                "Provisioning", "Starting", "Paused"};
-  static const std::set<std::string> going = {"Finalizing", "CancelRequested", "NotResponding"};
+  static const std::set<std::string> waiting = {"NotStarted", "Queued", "Preparing", "Provisioning",
+                                                "Starting"};
+  static const std::set<std::string> going = {"Finalizing", "CancelRequested"};
   if (waiting.contains(state)) return {.state = State::kPending, .detail = state};
   if (going.contains(state)) return {.state = State::kRunning, .detail = state};
   throw Error(fmt::format("az gives the job {} the unknown status '{}'", record.id, state),
@@ -126,25 +130,50 @@ std::set<Path> entries_of(const Path& directory) {
   return {fs::directory_iterator(directory, ignored), fs::directory_iterator()};
 }
 
+void download(const JobRecord& record, const Path& staging, std::vector<std::string> what) {
+  what.insert(what.begin(), {"download", "--name", record.id, "--download-path", staging});
+  az(what, record.scope, kTransferTimeout);
+}
+
+void take_artifacts(const JobRecord& record, const Path& staging) {
+  if (!is_there(staging / "artifacts")) return;
+  const Path artifacts = record.directory / "artifacts";
+  move_into_place(staging / "artifacts", artifacts);
+  for (const Path& log : entries_of(artifacts / "user_logs")) {  // The first is rank 0's.
+    if (!log.filename().string().starts_with("std_log")) continue;
+    fs::copy_file(log, staging / "log");
+    return move_into_place(staging / "log", job_log(record.directory));
+  }
+}
+
+/// Moves the outputs that have come into the job's directory, and out of `missing`.
+void take_outputs(const JobRecord& record, const Path& staging, std::vector<std::string>& missing) {
+  for (const Path& output : entries_of(staging / "named-outputs")) {
+    if (fs::is_empty(output)) continue;
+    move_into_place(output, record.directory / "outputs" / output.filename());
+    std::erase(missing, output.filename().string());
+  }
+  // A job that may go on has yet to write its last outputs.
+  if (read_result(record)) replace_file(record.state(kFetchedFile), join(missing, "\n"));
+}
+
 void fetch(const JobRecord& record) {
-  if (is_there(record.state(kFetchedFile))) return;
   const Path staging = record.state("download");
   fs::remove_all(staging);
-  az({"download", "--name", record.id, "--all", "--download-path", staging}, record.scope,
-     kTransferTimeout);
-  for (const Path& output : entries_of(staging / "named-outputs")) {
-    move_into_place(output, record.directory / "outputs" / output.filename());
+  std::vector<std::string> missing = record.outputs;
+  if (is_there(record.state(kFetchedFile))) {
+    missing = split(read_file(record.state(kFetchedFile), 1U << 20U), '\n');
+  } else {
+    download(record, staging, {"--all"});
+    take_artifacts(record, staging);
+    take_outputs(record, staging, missing);
   }
-  if (is_there(staging / "artifacts")) {
-    const Path artifacts = record.directory / "artifacts";
-    move_into_place(staging / "artifacts", artifacts);
-    for (const Path& log : entries_of(artifacts / "user_logs")) {  // The first is rank 0's.
-      if (!log.filename().string().starts_with("std_log")) continue;
-      fs::copy_file(log, job_log(record.directory), fs::copy_options::overwrite_existing);
-      break;
-    }
+  // --all silently leaves out an output that the service does not report. By name, az looks for it.
+  for (const std::string& name : std::vector(missing)) {
+    download(record, staging, {"--output-name", name});
+    take_outputs(record, staging, missing);
   }
-  replace_file(record.state(kFetchedFile), "");
+  for (const std::string& name : missing) make_directories(record.directory / "outputs" / name);
 }
 
 void stream(const JobRecord& record) {

@@ -6,8 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "jobs/azureml/azureml_upload.h"
 #include "jobs/quantities.h"
 #include "jobs/record.h"
 #include "jobs/script.h"
@@ -27,7 +29,7 @@ constexpr const char* kDefaultImage = "mcr.microsoft.com/azureml/openmpi4.1.0-ub
 /// Quoted unless no reader could take it for a number, a date, a truth value or null.
 void emit_text(YAML::Emitter& out, const std::string& text) {
   if (!is_utf8(text)) {
-    throw UsageError(options::in_quotes(text) + " is not UTF-8, as a job file must be",
+    throw UsageError(options::in_quotes(redact("", text)) + " is not UTF-8, as a job file must be",
                      "rename it, or pass such bytes in a file");
   }
   const auto is_printable = [](char c) { return c >= ' ' && c <= '~'; };
@@ -92,18 +94,27 @@ Json input(const Plan& plan, const std::string& name, const std::string& where) 
   return {{"type", fs::is_directory(path) ? "uri_folder" : "uri_file"}, {"path", path.string()}};
 }
 
-/// The program's path within the uploaded directory, if it is there.
-std::optional<Path> uploaded_program(const Plan& plan, const Path& code) {
-  const Path program = plan.job.command.front();
-  if (code.empty() || !program.has_parent_path()) return std::nullopt;
-  for (const Path& base : {code, plan.work_dir}) {
-    const Path file = base / program;
-    if (!is_there(file)) continue;
-    const Path inside =
-        (fs::canonical(file.parent_path()) / file.filename()).lexically_relative(code);
-    if (*inside.begin() != "..") return "." / inside;
+/// A relative --run-dir would be on a node's own disk, and lost with the node.
+void put_run_dir_in_outputs(std::vector<std::string>& words) {
+  for (const auto& [index, offset] : run_dir_arguments(words)) {
+    const std::string value = words[index].substr(offset);
+    if (value.starts_with('/') || value.find("://") != std::string::npos) continue;
+    words[index].insert(offset, fmt::format("${{{{outputs.{}}}}}/", kRunsOutput));
   }
-  return std::nullopt;
+}
+
+/// Serverless compute would otherwise bill for nodes without GPUs.
+void check_gpus(const Job& job) {
+  const AzureMlOptions& azure = job.azureml;
+  if (job.gpus_per_node == 0 || !azure.compute.empty()) return;
+  // The names of all of Azure's sizes with GPUs start so.
+  if (to_lower(azure.instance_type).starts_with("standard_n")) return;
+  throw UsageError(
+      fmt::format("the job asks for {} on each node, but {} has none",
+                  count_of(job.gpus_per_node, "GPU"),
+                  azure.instance_type.empty() ? "the size that serverless compute picks"
+                                              : "--instance-type " + azure.instance_type),
+      "name a cluster with --compute, or a size such as --instance-type Standard_NC24ads_A100_v4");
 }
 
 std::string command(const Plan& plan, const Path& code) {
@@ -118,11 +129,26 @@ std::string command(const Plan& plan, const Path& code) {
     job.command.front() = *program;
     steps.push_back(shell_line({"chmod", "+x", *program}));  // An upload loses the mode.
   }
+  put_run_dir_in_outputs(job.command);
   steps.push_back("exec " + command_text(job, place));
   return join(steps, " && ");
 }
 
 }  // namespace
+
+std::vector<ArgumentPlace> run_dir_arguments(const std::vector<std::string>& words) {
+  std::vector<ArgumentPlace> places;
+  for (std::size_t at = 1; at < words.size(); ++at) {
+    const std::string flag = split_assignment(words[at]).first;
+    if (flag != "--run-dir" && flag != "--run_dir") continue;
+    const auto place =
+        flag == words[at] ? ArgumentPlace{at + 1, 0} : ArgumentPlace{at, flag.size() + 1};
+    if (place.index < words.size() && words[place.index].find("${{") == std::string::npos) {
+      places.push_back(place);
+    }
+  }
+  return places;
+}
 
 std::string azureml_job_file(const Plan& plan) {
   const Job& job = plan.job;
@@ -136,6 +162,8 @@ std::string azureml_job_file(const Plan& plan) {
     throw UsageError(fmt::format("--code {} is not a directory", azure.code.string()),
                      "name the directory that holds the program");
   }
+  check_gpus(job);
+  if (!code.empty()) check_upload(plan, code);
   Json file{
       {"$schema", kSchema},
       {"type", "command"},
@@ -150,6 +178,7 @@ std::string azureml_job_file(const Plan& plan) {
   }
   if (!azure.compute.empty()) file["compute"] = registered(azure.compute);
   file["resources"]["instance_count"] = job.num_nodes;
+  if (!azure.instance_type.empty()) file["resources"]["instance_type"] = azure.instance_type;
   if (plan.tasks() > 1 || azure.distribution == "mpi") {
     file["distribution"] = {{"type", azure.distribution},
                             {"process_count_per_instance", plan.tasks_per_node()}};

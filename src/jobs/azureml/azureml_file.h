@@ -6,6 +6,15 @@
 
 namespace lockstep::jobs {
 
+/// Where a value starts in a command: in which word, and after how many of its characters.
+struct ArgumentPlace {
+  std::size_t index = 0;
+  std::size_t offset = 0;
+};
+
+/// The values of --run-dir that name no input or output.
+[[nodiscard]] std::vector<ArgumentPlace> run_dir_arguments(const std::vector<std::string>& words);
+
 /// The YAML of a command job, for version 2 of Azure ML's CLI. Throws UsageError.
 [[nodiscard]] std::string azureml_job_file(const Plan& plan);
 

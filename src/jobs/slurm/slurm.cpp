@@ -9,11 +9,12 @@
 #include <set>
 
 #include "base/console.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "jobs/array.h"
 #include "jobs/backend.h"
-#include "jobs/inherited.h"
+#include "jobs/slurm/directives.h"
 #include "jobs/slurm/slurm_script.h"
 #include "options/config_file.h"
 
@@ -50,38 +51,13 @@ void check(const Plan& plan) {
   }
 }
 
-/// sbatch prefers its variables to a script's lines, so those that the job states are dropped.
-Environment sbatch_environment(const Plan& plan) {
-  Environment env = without_outer_job(plan.env);
-  const Job& job = plan.job;
-  const std::pair<const char*, bool> variables[] = {
-      {"SBATCH_JOB_NAME", true},
-      {"SBATCH_OUTPUT", true},
-      {"SBATCH_ERROR", true},
-      {"SBATCH_OPEN_MODE", true},
-      {"SBATCH_ARRAY_INX", true},
-      {"SBATCH_WAIT", true},
-      {"SBATCH_SIGNAL", true},
-      {"SBATCH_REQUEUE", true},
-      {"SBATCH_NO_REQUEUE", true},
-      {"SBATCH_PARTITION", !job.slurm.partition.empty()},
-      {"SBATCH_ACCOUNT", !job.slurm.account.empty()},
-      {"SBATCH_TIMELIMIT", job.time.has_value()},
-      {"SBATCH_MEM_PER_NODE", !job.memory.empty()},
-      {"SBATCH_GRES", job.gpus_per_node > 0},
-      {"CUDA_VISIBLE_DEVICES", plan.env.contains("SLURM_JOB_ID")}};
-  for (const auto& [name, stated] : variables) {
-    if (stated) env.erase(name);
-  }
-  return env;
-}
-
 void send(const Plan& plan, const Path& file, JobRecord& record) {
   if (plan.array) make_directories(job_log(record.directory, 0).parent_path());
   const Command sbatch =
       tool_command({"sbatch", "--parsable", file}, sbatch_environment(plan), kNoSlurm);
   const ToolResult result = run_tool(sbatch, kTimeout);
-  require_success(sbatch, result, "change the flags that it objects to, and submit again");
+  require_success(sbatch, result, "change the flags that it objects to, and submit again",
+                  plan.given_words());
   // "ID" or "ID;CLUSTER", after whatever a site's wrapper has to say.
   for (const std::string& line : split(result.out, '\n')) {
     const std::vector<std::string> parts = split(trim(line), ';');
@@ -93,17 +69,20 @@ void send(const Plan& plan, const Path& file, JobRecord& record) {
     record.scope.assign(parts.size() - 1, "--clusters=" + parts.back());
   }
   if (record.id.empty()) {
-    throw Error("sbatch printed no job id:\n" + result.complaint(),
-                "see with squeue whether the job was submitted");
+    throw Error(
+        "sbatch printed no job id:\n" + redact_output(result.complaint(), plan.given_words()),
+        "see with squeue whether the job was submitted");
   }
-  if (!trim(result.err).empty()) console::warn(trim(result.err));
+  if (!trim(result.err).empty())
+    console::warn(redact_output(std::string(trim(result.err)), plan.given_words()));
 }
 
-/// With none of the user's default filters, which could hide the job.
+/// With none of the user's default filters or clusters, which could hide the job.
 Command about_job(const JobRecord& record, std::vector<std::string> words) {
   Environment env = current_environment();
   std::erase_if(env, [](const auto& entry) {
-    return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_");
+    return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_") ||
+           entry.first == "SLURM_CLUSTERS";
   });
   words.insert(words.begin() + 1, record.scope.begin(), record.scope.end());
   return tool_command(std::move(words), std::move(env), kNoSlurm);
@@ -117,10 +96,14 @@ JobStatus read_state(const std::string& state, const std::string& reason) {
   if (failures.contains(state)) {
     return {State::kFailed, 1, state == "FAILED" ? "" : "Slurm's state is " + state};
   }
+  // In a federation, another cluster has taken the job.
+  if (state == "REVOKED") return {State::kFailed, 1, "Slurm's state is " + state, true};
   if (state == "RUNNING") return {.state = State::kRunning};
   if (state == "PENDING")
     return {.state = State::kPending, .detail = reason == "None" ? "" : reason};
-  const bool waits = state.starts_with("REQUEUE") || state == "CONFIGURING";
+  static const std::set<std::string> before_start = {"CONFIGURING", "EXPEDITING", "RESV_DEL_HOLD",
+                                                     "SPECIAL_EXIT"};
+  const bool waits = state.starts_with("REQUEUE") || before_start.contains(state);
   return {.state = waits ? State::kPending : State::kRunning, .detail = to_lower(state)};
 }
 
@@ -130,7 +113,7 @@ using Elements = std::map<std::int64_t, JobStatus>;
 /// What the controller still remembers.
 Elements ask_squeue(const JobRecord& record, const ChildSetup& setup = {}) {
   const Command squeue =
-      about_job(record, {"squeue", "--noheader", "--all", "--array", "--states=all",
+      about_job(record, {"squeue", "--noheader", "--all", "--federation", "--array", "--states=all",
                          "--format=%K|%T|%r", "--jobs=" + record.id});
   const ToolResult result = run_tool(squeue, kTimeout, setup);
   if (result.err.find("Invalid job id") != std::string::npos) return {};
@@ -139,7 +122,10 @@ Elements ask_squeue(const JobRecord& record, const ChildSetup& setup = {}) {
   for (const std::string& line : split(result.out, '\n')) {
     const std::vector<std::string> fields = split(trim(line), '|');
     if (fields.size() < 3) continue;
-    elements[parse_int(fields[0]).value_or(-1)] = read_state(fields[1], fields[2]);
+    const JobStatus seen = read_state(fields[1], fields[2]);
+    const std::int64_t index = parse_int(fields[0]).value_or(-1);
+    // The cluster that has the job knows better than those that gave it up.
+    if (!seen.may_go_on || !elements.contains(index)) elements[index] = seen;
   }
   return elements;
 }
@@ -155,6 +141,7 @@ void add_exit_statuses(const JobRecord& record, Elements& elements) {
     const std::int64_t index = suffix.empty() ? -1 : parse_int(suffix.substr(1)).value_or(-1);
     JobStatus& status =
         elements.try_emplace(index, ended_with(static_cast<int>(*code))).first->second;
+    if (status.may_go_on) status = ended_with(static_cast<int>(*code));
     if (status.state == State::kFailed && *code != 0) status.exit_status = static_cast<int>(*code);
   }
 }

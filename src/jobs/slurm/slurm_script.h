@@ -1,5 +1,4 @@
 #pragma once
-#include <chrono>
 #include <optional>
 #include <string>
 
@@ -14,8 +13,5 @@ inline constexpr const char* kExitStatusFile = "exit-status";
 /// The batch script. `own_script` is the text of --template. A pure function; throws UsageError.
 [[nodiscard]] std::string slurm_script(const Plan& plan,
                                        const std::optional<std::string>& own_script = {});
-
-/// How long before its time limit the job asks to be signalled.
-[[nodiscard]] std::chrono::seconds signal_lead(const Job& job);
 
 }  // namespace lockstep::jobs

@@ -179,6 +179,7 @@ void Session::meet(const TrainerOptions& options, const Settings& settings, Envi
       .node_hint = plan_.node_rank_stated ? std::to_string(topology.node_rank.value_or(0)) : "",
       .single_node = plan_.single_node,
       .main_address = topology.main_address,
+      .hosts = plan_.hosts,
       .main_port = topology.main_port,
       .address_directory = directory,
       .timeout = options.timeout,

@@ -3,17 +3,25 @@
 import json
 import os
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
 
 from cluster import Cluster
 from harness import LOCKSTEP, ROOT, SGD_MLP, require, run, summary
-from submitting import AWKWARD, VALUE, assert_unchanged, dry_run, telling, the_run, told
+from submitting import (
+    AWKWARD,
+    VALUE,
+    assert_unchanged,
+    dry_run,
+    lockstep,
+    stand_in_for_az,
+    telling,
+    the_run,
+    told,
+)
 from sweeping import SWEEP, TEXT_PARAM, TEXTS, TRIAL, column, texts_given
 
-WORKSPACE = {"subscription_id": "sub-1", "resource_group": "group 1", "workspace_name": "space-1"}
 ON_AZURE = [LOCKSTEP, "submit", "--on", "azureml", "--distribution", "mpi"]
 
 # Loads each file as `az ml job create` does, with any use of the network an error.
@@ -54,7 +62,7 @@ def test_job_files_pass_microsofts_schema():
     files = [
         dry_run("azureml", "--config", ROOT / "examples" / "azureml" / "job.yaml"),
         dry_run("azureml", *everything),
-        dry_run("azureml", "--environment", "mine", "--", "true"),
+        dry_run("azureml", "--environment", "mine", "--instance-type", "Standard_D2", "--", "true"),
         dry_run("azureml", "--", "true"),
     ]
     files.append(files[0].replace("instance_count", "node_count"))
@@ -77,6 +85,7 @@ def test_job_files_pass_microsofts_schema():
     assert full["distribution"]["type"] == "pytorch"
     assert full["environment"]["conda_file"] == {"dependencies": ["python=3.12"]}
     assert named["environment"] == "azureml:mine@latest"
+    assert named["resources"]["instance_type"] == "Standard_D2"
     assert "openmpi" in least["environment"]["image"]
     assert "node_count" in misspelt["refused"]
 
@@ -89,15 +98,16 @@ def cluster():
 
 @pytest.fixture
 def azure(cluster, tmp_path):
-    """Runs a command where `az` is the stand-in, and config.json names its workspace."""
-    Path("config.json").write_text(json.dumps(WORKSPACE), encoding="utf-8-sig")
-    az = tmp_path / "bin" / "az"
-    az.parent.mkdir()
-    stand_in = Path(__file__).parents[1] / "support/az_stand_in.py"
-    az.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{stand_in}" "$@"\n')
-    az.chmod(0o755)
-    env = {"PATH": f"{az.parent}:{os.environ['PATH']}", "AZ_STAND_IN": tmp_path / "workspace"}
+    """Runs a command on a node where `az` is the stand-in."""
+    env = stand_in_for_az(tmp_path)
     return lambda *words, **more: cluster.on("node1", *words, env=env | more)
+
+
+@pytest.fixture
+def here(tmp_path):
+    """Runs `lockstep` on this host, which is enough for jobs of one task."""
+    env = stand_in_for_az(tmp_path)
+    return lambda *words, **more: lockstep(*words, env=env | more)
 
 
 def test_arguments_and_variables_arrive_unchanged(azure):
@@ -150,3 +160,43 @@ def test_a_sweep(azure):
     azure(*flags, *TRIAL).expect(0)
     assert texts_given() == TEXTS
     assert column("loss") == ["1", "1"]
+
+
+def test_gpus_need_nodes_that_have_them(here):
+    flags = ["submit", "--on", "azureml", "--gpus-per-node", 1]
+    assert "--instance-type" in here(*flags, "--", "true").expect(2).err
+    here(*flags, "--instance-type", "Standard_D2", "--", "true").expect(2)
+    assert not Path("workspace").exists()
+    size = "Standard_NC24ads_A100_v4"
+    shown = here(*flags, "--dry-run", "--instance-type", size, "--", "true").expect(0).out
+    assert f"instance_type: {size}" in shown
+
+
+@pytest.mark.parametrize("command", ["build/train", "python3 -u build/train"])
+def test_a_program_that_the_upload_would_leave_out(here, command):
+    Path("build").mkdir()
+    Path("build/train").touch()
+    Path(".gitignore").write_text("/build*/\n")
+    words = ["submit", "--on", "azureml", "--code", ".", "--", *command.split()]
+    refusal = here(*words).expect(2).err
+    assert "'/build*/'" in refusal and "'!/build/train'" in refusal
+    assert not Path("workspace").exists()
+    Path(".amlignore").write_text("/build*/\n!/build/train\n")
+    dry_run("azureml", *words[3:])
+
+
+def test_outputs_that_the_service_does_not_report_are_fetched_by_name(here):
+    write = ["sh", "-c", 'mkdir "$2"; echo a >"$2/a"; echo b >"$0/b"', "${{outputs.more}}"]
+    flags = ["--on", "azureml", "--job-dir", "job", "--output", "more"]
+    here("submit", *flags, "--", *write, "--run-dir", "first").expect(0)
+    here("wait", "job", AZ_UNREPORTED=1).expect(0)
+    assert Path("job/outputs/more/b").read_text() == "b\n"
+    assert Path("job/outputs/runs/first/a").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("status", ["Paused", "NotResponding"])
+def test_a_job_that_azure_has_lost_sight_of(here, status):
+    here("submit", "--on", "azureml", "--job-dir", "job", "--", "true").expect(0)
+    assert "failed" in here("status", "job", AZ_STATUS=status).expect(0).out
+    assert status in here("wait", "job", AZ_STATUS=status).expect(1).err
+    here("wait", "job").expect(0)

@@ -9,7 +9,16 @@ import pytest
 from cluster import Cluster
 from harness import LOCKSTEP, ROOT, SGD_MLP, run, summary, wait_until
 from scenarios import command
-from submitting import AWKWARD, assert_unchanged, dry_run, telling, the_run, told
+from submitting import (
+    AWKWARD,
+    assert_unchanged,
+    dry_run,
+    lockstep,
+    stand_in,
+    telling,
+    the_run,
+    told,
+)
 
 ON_SLURM = [LOCKSTEP, "submit", "--on", "slurm"]
 TWO_BY_TWO = ["--num-nodes", 2, "--tasks-per-node", 2]
@@ -122,3 +131,66 @@ def test_a_refusal_is_shown_in_full(cluster):
     assert "given --num-nodes 2, but the job asks for 1 node;" in refusal
     assert "not submitted" in cluster.exec(LOCKSTEP, "wait", "job").expect(1).err
     cluster.exec(LOCKSTEP, "wait", submit(cluster, *words)).expect(0)
+
+
+def test_a_template_that_disagrees_with_the_flags(cluster):
+    Path("own.sh").write_text(
+        "#!/bin/bash -x\n#SBATCH -e own.err --mem-per-cpu=1 --export=NONE\n"
+        'trap "echo bye" EXIT\nexec srun "$@"\n'
+    )
+    flags = ["--template", "own.sh", "--memory", "1M", "--sbatch", "comment=it's mine"]
+    task = 'echo "token of ${#LOCKSTEP_JOB_TOKEN} letters" >&2'
+    job = submit(cluster, *flags, "--", "/bin/sh", "-c", task)
+    cluster.exec(LOCKSTEP, "wait", job).expect(0)
+    log = Path(job, "job.log").read_text()
+    assert "token of 64 letters" in log and "LOCKSTEP_JOB_TOKEN=" not in log
+    assert Path(job, ".job-state", "exit-status").read_text() == "0\n"
+    assert "Comment=it's mine" in cluster.exec("scontrol", "show", "job", job_id(job)).out
+
+
+def test_flags_that_exclude_each_other():
+    flags = ["--on", "slurm", "--dry-run", "--memory", "8G", "--sbatch", "mem-per-cpu=2G"]
+    assert "--mem=8G and --mem-per-cpu=2G" in lockstep("submit", *flags, "true").expect(2).err
+
+
+def test_flags_beat_sbatchs_variables_and_a_sites_settings_stay(cluster):
+    site = {"SLURM_MPI_TYPE": "none", "SLURM_HINT": "nomultithread"}
+    env = site | {"SBATCH_PARTITION": "nowhere", "SBATCH_QOS": "low"}
+    job = submit(cluster, "--sbatch", "-p main", "--sbatch", "qos=high", *telling(), env=env)
+    cluster.exec(LOCKSTEP, "wait", job).expect(0)
+    given = told(job)[0]["env"]
+    assert site.items() <= given.items() and "SBATCH_QOS" not in given
+
+
+def test_the_token_is_private_and_outlasts_a_requeue(cluster):
+    task = """
+        echo "$LOCKSTEP_JOB_TOKEN" >>tokens
+        [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600
+    """
+    job = submit(cluster, "--num-nodes", 2, "--sbatch", "export=NONE", "--", "/bin/sh", "-c", task)
+    tokens = Path("tokens")
+    wait_until(lambda: tokens.exists() and tokens.read_text().count("\n") == 2)
+    token = tokens.read_text().split("\n")[0]
+    public = cluster.exec(
+        "sh", "-c", f"scontrol -d show job {job_id(job)}; cat /proc/*/cmdline"
+    ).out
+    cluster.exec("scontrol", "requeue", job_id(job)).expect(0)
+    cluster.exec(LOCKSTEP, "wait", job).expect(0)
+    assert len(token) == 64 and token not in public
+    assert tokens.read_text().split() == [token] * 4
+
+
+def test_a_job_that_its_cluster_has_given_up():
+    stand_in("sbatch", "echo '7;east'")
+    env = stand_in("squeue", 'printf "$ROWS"')
+    lockstep("submit", "--on", "slurm", "--job-dir", "job", "true", env=env).expect(0)
+    revoked = "N/A|REVOKED|None\n"
+
+    def status(rows):
+        shown = lockstep("status", "--json", "job", env=env | {"ROWS": rows}).expect(0).out
+        return json.loads(shown)["status"]
+
+    assert status(revoked) == "failed"
+    assert status("N/A|RUNNING|None\n" + revoked) == "running"
+    Path("job/.job-state/exit-status").write_text("0\n")
+    assert status(revoked) == "finished"

@@ -1,7 +1,11 @@
 """Stands in for `az ml job`, and runs a job's command under real mpirun with Azure ML's variables.
 
-It must be started on node1 of the test cluster. AZ_STAND_IN names its directory of jobs. With
-AZ_PREEMPT, a job's first attempt is killed once it has a checkpoint, and loses its nodes' disks.
+For a job with a distribution, it must be started on node1 of the test cluster. Its variables:
+
+AZ_STAND_IN    its directory of jobs
+AZ_PREEMPT     a job's first attempt is killed once it has a checkpoint, and loses its nodes' disks
+AZ_STATUS      the status that it gives for any job
+AZ_UNREPORTED  the service reports no outputs, so that they can be downloaded only by name
 """
 
 import argparse
@@ -23,7 +27,7 @@ TESTCLUSTER = Path(__file__).resolve().parents[2] / "testcluster"
 WORKSPACE = ("sub-1", "group 1", "space-1")
 
 
-def mpirun_command(job, spec):
+def job_command(job, spec):
     command = spec["command"]
     for name, entry in spec.get("inputs", {}).items():
         command = command.replace("${{inputs." + name + "}}", entry["path"])
@@ -31,19 +35,22 @@ def mpirun_command(job, spec):
         (job / "named-outputs" / name).mkdir(parents=True, exist_ok=True)
         command = command.replace("${{outputs." + name + "}}", str(job / "named-outputs" / name))
     nodes = spec["resources"]["instance_count"]
-    per_node = spec["distribution"]["process_count_per_instance"]
     addresses = [f"10.77.0.{node + 1}" for node in range(nodes)]
     env = {"AZUREML_RUN_ID": job.name, "AZ_BATCHAI_MPI_MASTER_NODE": addresses[0]}
     if nodes > 1:
         env["AZ_BATCH_MASTER_NODE"] = f"{addresses[0]}:6000"
         env["AZ_BATCH_HOST_LIST"] = ",".join(addresses)
     env |= spec.get("environment_variables", {})
+    task = ["env", *(f"{name}={value}" for name, value in env.items()), "sh", "-c", command]
+    if "distribution" not in spec:
+        return task
+    per_node = spec["distribution"]["process_count_per_instance"]
     (job / "agent").write_text(f'#!/bin/sh\nh=$1; shift; exec "{TESTCLUSTER}" on "$h" sh -c "$*"\n')
     (job / "agent").chmod(0o755)
     return [
         *["mpirun", "--bind-to", "none", "--mca", "plm_rsh_agent", job / "agent"],
         *["--host", ",".join(f"node{node + 1}:{per_node}" for node in range(nodes))],
-        *["env", *(f"{name}={value}" for name, value in env.items()), "sh", "-c", command],
+        *task,
     ]
 
 
@@ -54,7 +61,7 @@ def attempt(job, spec, interrupted):
         shutil.copytree(spec["code"], job / "disk", copy_function=shutil.copyfile)
     (job / "disk").mkdir(exist_ok=True)
     with open(job / "artifacts" / "user_logs" / "std_log_process_0.txt", "a") as log:
-        process = psutil.Popen(mpirun_command(job, spec), cwd=job / "disk", stdout=log, stderr=log)
+        process = psutil.Popen(job_command(job, spec), cwd=job / "disk", stdout=log, stderr=log)
     while process.poll() is None:
         if interrupted():
             for doomed in [process, *process.children(recursive=True)]:
@@ -101,12 +108,25 @@ def stream(job):
         sys.exit("ERROR: the job failed")
 
 
+def download(job, given):
+    """As JobOperations.download of azure-ai-ml, which passes over what it cannot find."""
+    parts = ["artifacts"]
+    if given.output_name:
+        parts = [f"named-outputs/{given.output_name}"]
+    elif given.all and not os.environ.get("AZ_UNREPORTED"):
+        parts.append("named-outputs")
+    for part in parts:
+        if any(path.is_file() for path in (job / part).rglob("*")):
+            shutil.copytree(job / part, Path(given.download_path, part))
+
+
 def main():
     parser = argparse.ArgumentParser("az ml job", allow_abbrev=False)
     parser.add_argument("verb", choices=["create", "show", "stream", "cancel", "download"])
     for flag in "file name query output download-path subscription resource-group".split():
         parser.add_argument(f"--{flag}")
     parser.add_argument("--workspace-name")
+    parser.add_argument("--output-name")
     parser.add_argument("--all", action="store_true")
     given = parser.parse_args(sys.argv[3:])
     if (given.subscription, given.resource_group, given.workspace_name) != WORKSPACE:
@@ -116,14 +136,13 @@ def main():
         create(given.file)
     elif given.verb == "show":
         assert (given.query, given.output) == ("status", "tsv")
-        print((job / "status").read_text())
+        print(os.environ.get("AZ_STATUS") or (job / "status").read_text())
     elif given.verb == "stream":
         stream(job)
     elif given.verb == "cancel":
         (job / "cancel").touch()
     else:
-        for part in ["artifacts", "named-outputs"] if given.all else ["artifacts"]:
-            shutil.copytree(job / part, Path(given.download_path, part))
+        download(job, given)
 
 
 if __name__ == "__main__":

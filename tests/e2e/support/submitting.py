@@ -1,6 +1,7 @@
 """What the tests of `lockstep submit` share."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -50,3 +51,20 @@ def lockstep(*words, **options):
 
 def dry_run(on, *words, **options):
     return lockstep("submit", "--on", on, "--dry-run", *words, **options).expect(0).out
+
+
+def stand_in(name, script):
+    """Writes a shell script into ./bin, and returns the variables that put it first in PATH."""
+    program = Path("bin", name).resolve()
+    program.parent.mkdir(exist_ok=True)
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    return {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+
+
+def stand_in_for_az(directory):
+    """The variables with which `az` is the stand-in. A config.json here names its workspace."""
+    names = {"subscription_id": "sub-1", "resource_group": "group 1", "workspace_name": "space-1"}
+    Path("config.json").write_text(json.dumps(names), encoding="utf-8-sig")
+    script = f'exec "{sys.executable}" "{Path(__file__).with_name("az_stand_in.py")}" "$@"'
+    return stand_in("az", script) | {"AZ_STAND_IN": directory / "workspace"}

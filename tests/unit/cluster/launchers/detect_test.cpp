@@ -45,6 +45,7 @@ TEST(Detect, FindsThePlace) {
   const std::string jsrun =
       " JSM_NAMESPACE_RANK=1 JSM_NAMESPACE_SIZE=2 JSM_NAMESPACE_LOCAL_RANK=0 "
       "JSM_NAMESPACE_LOCAL_SIZE=1 ";
+  const std::string sagemaker = R"( SM_HOSTS=["algo-1","algo-2"] SM_CURRENT_HOST=algo-2 )";
   const std::pair<std::string, std::string> cases[] = {
       {"RANK= WORLD_SIZE= MASTER_ADDR=far", "none 0/1 0/1 0/1 127.0.0.1"},
       {kSrun + "SLURM_JOB_NAME=interactive", "slurm 2/4 0/2 1/2 n1"},
@@ -54,6 +55,20 @@ TEST(Detect, FindsThePlace) {
       {kSrun + "SLURM_STEP_NODELIST=n[1-3] SLURM_STEP_NUM_TASKS=9 SLURM_PROCID=8 SLURM_NODEID=2 "
                "SLURM_STEP_TASKS_PER_NODE=4(x2),1",
        "slurm 8/9 0/1 2/3 n1"},
+      // Tasks in the order of the network's topology: the second host has rank 0.
+      {kSrun + "SLURM_PROCID=1 SLURM_LOCALID=1 SLURM_GTIDS=0,1", "slurm 1/4 1/2 1/2 n2"},
+      {kSrun + "SLURM_NODEID=0 SLURM_GTIDS=2,3", "slurm 2/4 0/2 0/2 n2"},
+      // A heterogeneous step whose first component is on the second host.
+      {kSrun + "SLURM_STEP_TASKS_PER_NODE=3,1 SLURMD_NODENAME=n1 SLURM_PROCID=3 SLURM_LOCALID=2 "
+               "SLURM_GTIDS=1,2,3",
+       "slurm 3/4 2/3 0/2 n2"},
+      {"PALS_RANKID=3 PMIX_RANK=3 PALS_LOCAL_RANKID=1 PALS_NODEID=1 PMI_SIZE=4",
+       "pals 3/4 1/? 1/? ?"},
+      {"PALS_RANKID=3 RANK=3 WORLD_SIZE=4 MASTER_ADDR=h", "manual 3/4 ?/? ?/? h"},
+      {kSrun + "PALS_RANKID=2 PMI_SIZE=4", "slurm 2/4 0/2 1/2 n1"},
+      {sagemaker, "sagemaker 1/2 0/1 1/2 algo-1"},
+      {sagemaker + kMpirunPerNode, "openmpi 1/2 0/1 1/? algo-1"},
+      {R"(SM_HOSTS=["algo-1"] SM_CURRENT_HOST=algo-1)", "none 0/1 0/1 0/1 127.0.0.1"},
       // The innermost launcher.
       {kSrunOneTask + kTorchrun, "torchrun 1/2 1/2 0/1 h"},
       {kMpirunPerNode + kTorchrun, "torchrun 1/2 1/2 0/1 h"},
@@ -121,8 +136,22 @@ TEST(Detect, NamesMalformedAndContradictoryVariables) {
       {kMpirunPerNode + "OMPI_COMM_WORLD_RANK=0 SLURM_JOB_NODELIST=n1,here", {"MASTER_ADDR=here"}},
       {"PMI_ID=1 PMI_PORT=h:1", {"PMI_ID=1", "-pmi-port"}},
       {"JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2 LSB_MCPU_HOSTS=c1", {"LSB_MCPU_HOSTS=c1"}},
+      {"SM_HOSTS=algo-1,algo-2", {"SM_HOSTS=algo-1,algo-2", "JSON"}},
+      {R"(SM_HOSTS=["a","b"] SM_CURRENT_HOST=c)", {"SM_CURRENT_HOST=c"}},
+      {"PALS_RANKID=4 PMI_SIZE=4", {"PALS_RANKID=4", "PMI_SIZE=4"}},
       {"LOCKSTEP_LAUNCHER=slurm", {"LOCKSTEP_LAUNCHER=slurm", "none"}},
   });
+}
+
+TEST(Detect, RefusesALaunchThatItCannotJoin) {
+  for (const char* const sign : {"PALS_RANKID=0", "PMIX_RANK=3", "LOCAL_RANK=1", "FLUX_JOB_SIZE=2",
+                                 "MV2_COMM_WORLD_SIZE=4", "ALPS_APP_PE=1"}) {
+    expect_refusals({{sign, {sign, "WORLD_SIZE", "--launcher none"}}});
+  }
+  EXPECT_EQ(plan_of("FLUX_JOB_SIZE=1 LOCAL_RANK=0").topology.launcher, "none");
+  const std::string inherited = kBatchScript + "PMIX_RANK=3";
+  EXPECT_EQ(plan_of(inherited, {.starter = Starter{"none", env_of(inherited)}}).topology.launcher,
+            "none");
 }
 
 TEST(Detect, AnAllocationIsNotALaunch) {

@@ -46,6 +46,13 @@ TEST_F(SlurmControl, AFailedRequeueSaysWhy) {
               fails_with("no answer within 0.1 s"));
 }
 
+TEST_F(SlurmControl, RequeuesOnItsOwnClusterOfSeveral) {
+  stub("scontrol", "case $SLURM_CLUSTERS in *,*) echo Only one cluster can be used; exit 1; esac");
+  ::setenv("SLURM_CLUSTERS", "east,west", 1);
+  EXPECT_NO_THROW(requeue_slurm_job("7"));
+  ::unsetenv("SLURM_CLUSTERS");
+}
+
 TEST_F(SlurmControl, KillsOneStep) {
   EXPECT_FALSE(kill_slurm_step("7.0"));
   stub("scancel", "");
