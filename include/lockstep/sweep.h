@@ -16,8 +16,9 @@ namespace lockstep {
 ///     if (const auto status = sweep.run_if_asked(argc, argv)) return *status;
 class Sweep {
  public:
-  /// `flags` must outlive this object.
-  Sweep(Flags& flags, std::string metric);
+  /// `flags` must outlive this object. `mode` says whether the "min" or the "max" of `metric` is
+  /// best; "auto" goes by its name, and refuses one that does not tell.
+  Sweep(Flags& flags, std::string metric, std::string mode = "auto");
 
   /// Marks a flag as tunable; no other varies. `values` are written as for --param: "A,B,C" or
   /// "LOW..HIGH[:log][:POINTS]".
@@ -38,6 +39,7 @@ class Sweep {
 
   Flags* flags_;
   std::string metric_;
+  std::string mode_;
   std::vector<Tunable> tunables_;
 };
 

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/console.h"
+#include "base/secrets.h"
 #include "jobs/array.h"
 #include "jobs/sweep/results/leaderboard.h"
 #include "jobs/sweep/results/live_table.h"
@@ -128,10 +129,14 @@ void show_logs(const Path& directory, bool follow_them) {
   std::set<Path> read_out;
   const auto print_new_lines = [&](const std::vector<Trial>& trials) {
     for (const Trial& trial : trials) {
-      const auto print = [&](std::string_view line) {
-        to_standard_output(fmt::format("[{}] {}\n", trial.number, line));
-      };
       if (trial.status == Status::kPending) continue;
+      const std::vector<std::string> words = plan.all_words(trial.number);
+      const bool has_secrets = plan.masked || redact_command_line(words) != words;
+      const auto print = [&](std::string_view line) {
+        const std::string text(line);
+        to_standard_output(fmt::format("[{}] {}\n", trial.number,
+                                       has_secrets ? redact_output(text, words) : text));
+      };
       const std::vector<Path> starts = job_directories(plan.run_dir(trial.number));
       for (const Path& start : starts) {
         if (read_out.contains(start)) continue;

@@ -4,9 +4,12 @@
 #include <lockstep/error.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <set>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "options/values.h"
 
@@ -30,8 +33,9 @@ std::string checked_name(std::string_view typed, const std::string& source) {
   name.erase(0, name.find_first_not_of('-'));
   constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyz0123456789-_./";
   if (name.empty() || to_lower(name).find_first_not_of(allowed) != std::string::npos) {
-    throw UsageError(fmt::format("{}: {} cannot be the name of a flag", source, in_quotes(typed)),
-                     "use letters, digits, dashes, underscores and dots");
+    throw UsageError(
+        fmt::format("{}: {} cannot be the name of a flag", source, in_quotes(redact("", name))),
+        "use letters, digits, dashes, underscores and dots");
   }
   if (options::canonical_name(name) == "run-dir") {
     throw UsageError(source + ": the sweep chooses each trial's --run-dir",
@@ -107,6 +111,16 @@ Parameter parse_range(std::string name, std::string_view text, const std::string
   return {.name = std::move(name), .values = evenly_spaced(range, *points)};
 }
 
+/// argparse takes -0.00005 for a number, but -5e-05 for a flag.
+std::string without_exponent(double number) {
+  std::array<char, 400> digits{};  // A double has at most 326.
+  char* const end =
+      std::to_chars(digits.data(), digits.data() + digits.size(), number, std::chars_format::fixed)
+          .ptr;
+  const std::string text(digits.data(), end);
+  return text.find('.') == std::string::npos ? text + ".0" : text;
+}
+
 }  // namespace
 
 std::string Range::value_at(double fraction) const {
@@ -121,6 +135,28 @@ std::string Range::value_at(double fraction) const {
   const double value = fraction <= 0 ? low : fraction >= 1 ? high : std::clamp(rounded, low, high);
   const std::string text = fmt::format("{}", value);
   return parse_int(text) ? text + ".0" : text;  // To --limit-val-batches, 1 is not 1.0.
+}
+
+bool Parameter::is_boolean() const {
+  const auto is_truth = [](const std::string& text) {
+    return options::read_bool(text).has_value();
+  };
+  return !range && std::ranges::all_of(values, is_truth);
+}
+
+std::vector<std::string> Parameter::arguments(const std::string& value) const {
+  const std::string flag = "--" + name;
+  if (form != FlagForm::kValue) {
+    if (options::read_bool(value).value_or(false)) return {flag};
+    if (form == FlagForm::kNegatable) return {"--no-" + name};
+    return {};
+  }
+  if (!value.starts_with('-') || value == "-") return {flag, value};
+  const std::optional<double> number = options::read_real(value);
+  if (!number) return {flag + "=" + value};
+  const bool is_plain =
+      value.find_first_not_of("0123456789.", 1) == std::string::npos && !value.ends_with('.');
+  return {flag, is_plain ? value : without_exponent(*number)};
 }
 
 std::optional<std::size_t> Parameter::size() const {
@@ -146,7 +182,8 @@ Parameter list_parameter(std::string_view name, std::vector<std::string> values,
   for (const std::string& value : parameter.values) {
     if (!seen.insert(value).second) {
       throw UsageError(
-          fmt::format("{}: {} has the value {} twice", source, parameter.name, in_quotes(value)),
+          fmt::format("{}: {} has the value {} twice", source, parameter.name,
+                      in_quotes(redact(parameter.name, value))),
           "keep one, and write decimals with a point; to repeat a trial, sweep its seed");
     }
   }
@@ -162,9 +199,9 @@ Parameter parse_parameter(std::string_view name, std::string_view values,
   if (values.empty()) return list_parameter(name, {}, source);
   std::vector<std::string> items = split_list(values);
   if (std::ranges::count(items, "") > 0) {
-    throw UsageError(
-        fmt::format("{}: {} has an empty value in {}", source, trim(name), in_quotes(values)),
-        "remove the extra comma, or write \\, for a comma within a value");
+    throw UsageError(fmt::format("{}: {} has an empty value in {}", source, trim(name),
+                                 in_quotes(redact(name, std::string(values)))),
+                     "remove the extra comma, or write \\, for a comma within a value");
   }
   return list_parameter(name, std::move(items), source);
 }
@@ -172,8 +209,9 @@ Parameter parse_parameter(std::string_view name, std::string_view values,
 Parameter parse_parameter(std::string_view assignment, const std::string& source) {
   const auto equals = assignment.find('=');
   if (equals == std::string_view::npos) {
-    throw UsageError(fmt::format("{}: {} has no values", source, in_quotes(assignment)),
-                     "write NAME=A,B,C or NAME=LOW..HIGH");
+    throw UsageError(
+        fmt::format("{}: {} has no values", source, in_quotes(redact("", std::string(assignment)))),
+        "write NAME=A,B,C or NAME=LOW..HIGH; for a flag that takes no value, --switch NAME");
   }
   return parse_parameter(assignment.substr(0, equals), assignment.substr(equals + 1), source);
 }

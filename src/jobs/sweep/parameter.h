@@ -1,5 +1,6 @@
 #pragma once
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,12 +23,24 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+/// How a program is told a flag's value.
+enum class FlagForm : std::uint8_t {
+  kValue,      ///< --NAME VALUE
+  kSwitch,     ///< --NAME for true, and nothing for false.
+  kNegatable,  ///< --NAME for true, and --no-NAME for false.
+};
+
 /// A flag that a sweep varies, over either a list or a range.
 struct Parameter {
   std::string name{};  ///< As typed, without dashes before it.
   std::vector<std::string> values{};
   std::optional<Range> range{};
+  FlagForm form = FlagForm::kValue;  ///< Any other requires is_boolean().
 
+  /// Whether it has a list of values that each mean true or false.
+  [[nodiscard]] bool is_boolean() const;
+  /// The words that give a program `value`, written so that none is taken for another flag.
+  [[nodiscard]] std::vector<std::string> arguments(const std::string& value) const;
   /// How many values there are; nothing for a range of reals.
   [[nodiscard]] std::optional<std::size_t> size() const;
   /// Requires index < size().

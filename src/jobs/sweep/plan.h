@@ -1,7 +1,9 @@
 #pragma once
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/os/files.h"
@@ -10,18 +12,25 @@
 
 namespace lockstep::sweep {
 
+/// The SHA-256 of each config file, by its path from the working directory.
+using ConfigDigests = std::map<std::string, std::string>;
+
 /// All that is decided before a sweep's first trial starts: the contents of sweep.json.
 struct Plan {
   Path root{};  ///< The sweep's directory, absolute. Not stored, so that it can be moved.
   std::string name{};
   std::string metric{};
   bool maximize = false;
+  bool mode_given = false;  ///< The user chose `maximize`, so the metric's name does not count.
   std::vector<Parameter> parameters{};
   std::string search = "grid";
   std::int64_t seed = 0;
   std::optional<Halving> halving{};
   std::vector<Values> trials{};
   std::vector<std::string> command{};
+  ConfigDigests configs{};
+  /// It was read without its secrets, for which "***" stands. It can be shown, but not run.
+  bool masked = false;
 
   // These describe the newest start, and may differ from one start to the next.
   std::string on = "local";
@@ -33,7 +42,13 @@ struct Plan {
   std::string mlflow_run_id{};
 
   [[nodiscard]] Path run_dir(std::size_t trial) const;
-  /// "--NAME", "VALUE" for each parameter.
+  /// "highest" or "lowest".
+  [[nodiscard]] std::string_view best_end() const { return maximize ? "highest" : "lowest"; }
+  /// The trial's values, with their secrets masked.
+  [[nodiscard]] Values shown_values(std::size_t trial) const;
+  /// The launcher, the command and the trial's arguments.
+  [[nodiscard]] std::vector<std::string> all_words(std::size_t trial) const;
+  /// What gives each parameter its value: mostly "--NAME", "VALUE".
   [[nodiscard]] std::vector<std::string> arguments(std::size_t trial) const;
   /// `program`, the trial's arguments and "--run-dir", `run_dir`.
   [[nodiscard]] std::vector<std::string> command_for(std::size_t trial,
@@ -45,12 +60,17 @@ struct Plan {
 
 /// Throws UsageError if there is no sweep.json, or it is damaged or of a later format.
 [[nodiscard]] Plan read_plan(const Path& directory);
-/// Replaces sweep.json atomically. Throws Error.
+/// Replaces sweep.json atomically. Secrets are masked in it, and kept in a file that only its
+/// owner can read. Throws Error.
 void write_plan(const Plan& plan);
+
+/// Throws UsageError if the plan is masked.
+void require_secrets(const Plan& plan);
 
 /// `asked`, with the trials of `stored` first and under their old numbers. Throws UsageError,
 /// naming the difference, if `asked` leaves one out or its results could not be compared with
-/// theirs. While there are no results, the command and the metric may be corrected.
+/// theirs. While there are no results, the command and the metric may be corrected. The direction
+/// may always be.
 [[nodiscard]] Plan continue_plan(const Plan& stored, Plan asked, bool has_results);
 
 }  // namespace lockstep::sweep

@@ -4,16 +4,20 @@
 #include <lockstep/error.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/direction.h"
 #include "base/hash.h"
 #include "base/os/child.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/array.h"
 #include "jobs/job_flags.h"
 #include "jobs/plan.h"
 #include "jobs/shell.h"
+#include "jobs/sweep/configs.h"
+#include "jobs/sweep/switches.h"
 #include "options/list_flag.h"
 #include "options/parser.h"
 #include "options/values.h"
@@ -26,11 +30,13 @@ using options::canonical_name;
 
 constexpr const char* kDescription =
     "Runs a program once for each set of values, adding --NAME VALUE and --run-dir to its\n"
-    "arguments, and ranks the trials. The same command again goes on with an unfinished sweep.";
+    "arguments, and ranks the trials. The same command again goes on with an unfinished sweep.\n"
+    "With only --sweep-dir and --mode, ranks a stored sweep again.";
 
 /// The sweep's own flags, as typed.
 struct Choices {
   std::vector<std::string> params{};
+  std::vector<std::string> switches{};
   std::string metric{};
   std::string mode = "auto";
   std::string search = "grid";
@@ -48,8 +54,11 @@ void add_sweep_flags(Flags& flags, Choices& chosen, Request& request) {
   options::add_list_flag(flags, "param", chosen.params,
                          "NAME=A,B,C or NAME=LOW..HIGH[:log][:POINTS]; once for each parameter")
       .group("Search");
+  options::add_list_flag(flags, "switch", chosen.switches,
+                         "A flag that takes no value: trials run without it and with it")
+      .group("Search");
   add("metric", chosen.metric, "What trials are ranked by");
-  add("mode", chosen.mode, "Which way is better; auto: max for names with acc or auc")
+  add("mode", chosen.mode, "Which way is better; auto goes by the metric's name")
       .choices({"auto", "min", "max"});
   add("search", chosen.search, "How values are combined").choices({"grid", "random"});
   add("trials", chosen.trials, "The most to run. Unset: all").at_least(1).at_most(kMaxTrials);
@@ -75,13 +84,21 @@ std::string lockstep_word() {
   return in_path ? "lockstep" : jobs::lockstep_program().string();
 }
 
+/// A duration gets its unit, since --time takes a bare number for minutes.
+std::string typed_value(const options::Assignment& assignment) {
+  const auto* const seconds = std::get_if<double>(&assignment.value);
+  return assignment.flag->kind == options::Flag::Kind::kDuration && seconds != nullptr
+             ? fmt::format("{}s", std::llround(*seconds))
+             : options::spell(assignment.value);
+}
+
 /// The flags of `lockstep submit` among `levels`, as a command line would give them.
 std::vector<std::string> job_arguments(const std::vector<options::Level>& levels,
                                        const std::set<std::string>& job_flags) {
   std::vector<std::string> words;
   for (const options::Level& level : levels) {
     for (const auto& [name, assignment] : level) {
-      const std::string text = options::spell(assignment.value);
+      const std::string text = typed_value(assignment);
       const bool is_idle =
           name == "command" || name == "job-name" || (name == "on" && text == "local");
       if (!job_flags.contains(name) || is_idle) continue;
@@ -93,15 +110,28 @@ std::vector<std::string> job_arguments(const std::vector<options::Level>& levels
   return words;
 }
 
-std::vector<Parameter> gather_parameters(std::vector<Parameter> space,
-                                         const std::vector<std::string>& params) {
+/// A --param of the same name gives the switch its values and its place.
+void add_switch(std::vector<Parameter>& space, const std::string& name) {
+  const Parameter both_ways = list_parameter(name, {"false", "true"}, "--switch");
+  auto found = std::ranges::find_if(space, [&](const Parameter& other) {
+    return canonical_name(other.name) == canonical_name(name);
+  });
+  if (found == space.end()) found = space.insert(found, both_ways);
+  if (!found->is_boolean()) {
+    throw UsageError(fmt::format("--switch {} has values other than true and false", found->name),
+                     "give it either as a --switch or as a --param");
+  }
+  found->form = FlagForm::kSwitch;
+}
+
+std::vector<Parameter> gather_parameters(std::vector<Parameter> space, const Choices& chosen) {
   std::set<std::string> given;
   for (const Parameter& parameter : space) {
     if (given.insert(canonical_name(parameter.name)).second) continue;
     throw UsageError(fmt::format("the program tunes --{} twice", parameter.name), "keep one");
   }
   given.clear();
-  for (const std::string& text : params) {
+  for (const std::string& text : chosen.params) {
     Parameter parameter = parse_parameter(text, "--param");
     const std::string name = canonical_name(parameter.name);
     if (!given.insert(name).second) {
@@ -116,6 +146,7 @@ std::vector<Parameter> gather_parameters(std::vector<Parameter> space,
       space.push_back(std::move(parameter));
     }
   }
+  for (const std::string& name : chosen.switches) add_switch(space, name);
   if (space.empty()) {
     throw UsageError("the sweep has nothing to vary",
                      "add a parameter, as in --param learning-rate=0.001,0.01");
@@ -140,15 +171,22 @@ void check_command(const Plan& plan) {
   if (plan.command.empty()) {
     throw UsageError("no program was given", "end the command with -- PROGRAM [ARGUMENTS]");
   }
-  std::vector<std::string> stored = plan.command;
-  stored.insert(stored.end(), {plan.metric, plan.working_directory.string()});
+  std::vector<std::string> stored{plan.metric, plan.working_directory.string()};
+  stored.insert(stored.end(), plan.command.begin(), plan.command.end());
   for (const Parameter& parameter : plan.parameters) {
-    stored.insert(stored.end(), parameter.values.begin(), parameter.values.end());
+    const std::string flag = "--" + parameter.name;
+    for (const std::string& value : parameter.values) stored.insert(stored.end(), {flag, value});
+    if (parameter.form == FlagForm::kSwitch && std::ranges::count(plan.command, flag) > 0) {
+      throw UsageError(
+          fmt::format("the program is given {}, so no trial would run without it", flag),
+          "leave it out after the --");
+    }
   }
-  for (const std::string& text : stored) {
-    if (csv::readable(text) == text) continue;
-    throw UsageError(options::in_quotes(csv::readable(text)) + " is not UTF-8 text",
-                     "rename it, or pass it in a file");
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    if (csv::readable(stored[i]) == stored[i]) continue;
+    throw UsageError(
+        options::in_quotes(csv::readable(redact_command_line(stored)[i])) + " is not UTF-8 text",
+        "rename it, or pass it in a file");
   }
   for (const std::string& word : plan.command) {
     if (word.starts_with("--") && canonical_name(word.substr(0, word.find('='))) == "run-dir") {
@@ -180,21 +218,65 @@ Path default_directory(const Plan& plan) {
                                       sha256_hex(jobs::shell_line(identity)));
 }
 
+/// Under "auto", a stored sweep keeps a direction that was given, or that the name does not tell.
+void choose_direction(Plan& plan, const std::string& mode) {
+  if (mode == "auto" && is_sweep_directory(plan.root)) {
+    const Plan stored = read_plan(plan.root);
+    if (stored.metric == plan.metric &&
+        (stored.mode_given || !name_says_higher_is_better(plan.metric).has_value())) {
+      plan.maximize = stored.maximize;
+      plan.mode_given = stored.mode_given;
+      return;
+    }
+  }
+  plan.maximize = higher_is_better(plan.metric, mode, "--mode");
+  plan.mode_given = mode != "auto";
+}
+
+Plan plan_to_rank_again(const Choices& chosen, const Flags& flags) {
+  Plan plan = read_plan(chosen.sweep_dir);
+  require_secrets(plan);
+  if (flags.given("metric") && trim(chosen.metric) != plan.metric) {
+    throw UsageError(
+        fmt::format("this sweep has recorded {}, and not {}", plan.metric, chosen.metric),
+        "leave out --metric");
+  }
+  plan.maximize = higher_is_better(plan.metric, chosen.mode, "--mode");
+  plan.mode_given = chosen.mode != "auto";
+  return plan;
+}
+
+/// Empty if the command runs as it is.
+std::vector<std::string> launcher_for(const Plan& plan, std::vector<std::string> job_words) {
+  const auto any_placeholder = [](const std::vector<std::string>& words) {
+    return join(words, " ").find("${{outputs.") != std::string::npos;
+  };
+  if (job_words.empty() && !any_placeholder(plan.command) &&
+      std::ranges::none_of(plan.parameters, any_placeholder, &Parameter::values)) {
+    return {};
+  }
+  job_words.insert(job_words.begin(), {lockstep_word(), "submit"});
+  job_words.emplace_back("--");
+  return job_words;
+}
+
 Plan make_plan(const Choices& chosen, const Job& job, const Declared& declared) {
   Plan plan{.metric = std::string(trim(chosen.metric)),
-            .maximize = higher_is_better(chosen.metric, chosen.mode),
-            .parameters = gather_parameters(declared.parameters, chosen.params),
+            .parameters = gather_parameters(declared.parameters, chosen),
             .search = chosen.search,
             .seed = chosen.seed,
             .halving = chosen.halving ? std::optional(chosen.rungs) : std::nullopt,
             .command = job.command,
             .on = job.on,
             .working_directory = std::filesystem::current_path()};
+  find_switches(plan.parameters, plan.command, program_directory(job));
   check_command(plan);
+  plan.configs = find_configs(plan, job);
   plan.trials = choose_trials(plan.parameters, chosen);
   plan.name = job.job_name.empty() ? jobs::default_job_name(job.command) : job.job_name;
   plan.root = absolute(chosen.sweep_dir.empty() ? default_directory(plan) : chosen.sweep_dir);
   if (!plan.root.has_filename()) plan.root = plan.root.parent_path();
+  choose_direction(plan, chosen.mode);
   return plan;
 }
 
@@ -203,7 +285,7 @@ Plan make_plan(const Choices& chosen, const Job& job, const Declared& declared) 
 std::optional<Request> parse_request(const std::vector<std::string>& arguments,
                                      const Declared& declared) {
   Request request;
-  Choices chosen{.metric = declared.metric};
+  Choices chosen{.metric = declared.metric, .mode = declared.mode};
   Flags flags(kDescription);
   options::FlagSet& set = options::FlagSet::of(flags);
   add_sweep_flags(flags, chosen, request);
@@ -230,13 +312,15 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments,
     command[0] = lockstep_word();
   }
 
+  request.rank_only = command.empty() && chosen.params.empty() && chosen.switches.empty() &&
+                      flags.given("mode") && !chosen.sweep_dir.empty();
+  if (request.rank_only) {
+    request.plan = plan_to_rank_again(chosen, flags);
+    return request;
+  }
   check_choices(chosen, flags, request.job);
   request.plan = make_plan(chosen, request.job, declared);
-  if (std::vector<std::string> words = job_arguments(levels, job_flags); !words.empty()) {
-    words.insert(words.begin(), {lockstep_word(), "submit"});
-    words.emplace_back("--");
-    request.plan.launcher = std::move(words);
-  }
+  request.plan.launcher = launcher_for(request.plan, job_arguments(levels, job_flags));
   return request;
 }
 

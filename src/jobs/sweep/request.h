@@ -13,6 +13,7 @@ namespace lockstep::sweep {
 struct Declared {
   std::string program{};  ///< The words after "--" are then its arguments.
   std::string metric = "val_loss";
+  std::string mode = "auto";
   std::vector<Parameter> parameters{};  ///< A --param of the same name replaces one.
 };
 
@@ -23,6 +24,8 @@ struct Request {
   std::optional<int> at_once{};
   bool wait = false;
   bool dry_run = false;
+  /// No program was given: `plan` is the stored one, which is only to be ranked again.
+  bool rank_only = false;
 };
 
 /// Nothing if --help was answered. Writes no file. Throws UsageError.

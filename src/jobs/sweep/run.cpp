@@ -8,15 +8,19 @@
 #include <csignal>
 
 #include "base/console.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "cluster/plan/cpus.h"
 #include "cluster/supervisor/signal_inbox.h"
 #include "jobs/array.h"
 #include "jobs/shell.h"
+#include "jobs/sweep/configs.h"
 #include "jobs/sweep/control.h"
+#include "jobs/sweep/directory.h"
 #include "jobs/sweep/results/leaderboard.h"
 #include "jobs/sweep/results/live_table.h"
 #include "jobs/sweep/results/parent_run.h"
+#include "jobs/sweep/results/rerank.h"
 #include "jobs/sweep/results/results.h"
 #include "jobs/sweep/trials/pool.h"
 #include "jobs/sweep/trials/slurm_array.h"
@@ -71,17 +75,23 @@ void fit_to_back_end(Request& request) {
   share_cpus(request);
 }
 
-Plan merge_with_stored(Plan asked) {
-  if (!is_sweep_directory(asked.root)) {
-    if (!exists(asked.run_dir(0))) return asked;
-    throw UsageError(asked.root.string() + " has trials, but no sweep.json to tell their values",
-                     "restore that file, or give another --sweep-dir");
-  }
-  const Plan stored = read_plan(asked.root);
-  const auto counts = [](const Trial& trial) {
-    return trial.result || trial.status == Status::kRunning;
-  };
-  return continue_plan(stored, std::move(asked), std::ranges::any_of(read_trials(stored), counts));
+Plan merge_with_stored(const Request& request) {
+  if (!is_sweep_directory(request.plan.root)) return request.plan;
+  const Plan stored = read_plan(request.plan.root);
+  std::vector<Trial> with_results = read_trials(stored);
+  std::erase_if(with_results, [](const Trial& trial) {
+    return !trial.result && trial.status != Status::kRunning;
+  });
+  Plan merged = continue_plan(stored, request.plan, !with_results.empty());
+  require_same_configs(stored, with_results, merged, request.job);
+  return merged;
+}
+
+/// Whether the stored sweep ranks the plan's metric the other way.
+bool turns_round(const Plan& plan) {
+  if (!is_sweep_directory(plan.root)) return false;
+  const Plan stored = read_plan(plan.root);
+  return stored.metric == plan.metric && stored.maximize != plan.maximize;
 }
 
 std::string render(const Request& request, const std::vector<std::size_t>& trials) {
@@ -90,13 +100,19 @@ std::string render(const Request& request, const std::vector<std::size_t>& trial
   std::vector<std::string> parts;
   for (const std::size_t trial : trials) {
     const Job job = trial_job(request.plan, request.job, trial);
-    parts.push_back(job.on == "local" ? jobs::shell_line(job.command) + '\n' : render_job(job));
+    parts.push_back(job.on == "local" ? jobs::shell_line(redact_command_line(job.command)) + '\n'
+                                      : render_job(job));
   }
   return join(parts, request.job.on == "local" ? "" : "---\n");
 }
 
-/// Returns the signal that stopped it, or 0.
-int run_pool(const Request& request) {
+/// Why no more trials were started, if some were due.
+struct PoolStop {
+  int signal = 0;
+  std::optional<std::string> config_change{};
+};
+
+PoolStop run_pool(const Request& request) {
   const Plan& plan = request.plan;
   SignalInbox signals({SIGTERM, SIGINT, SIGHUP}, {});
   Pool pool(plan);
@@ -106,15 +122,18 @@ int run_pool(const Request& request) {
   const auto is_due = [&](const Trial& trial) {
     return !started[trial.number] && !trial.done() && trial.status != Status::kRunning;
   };
+  std::optional<std::string> change;
   while (!signals.stop_at_once()) {
     if (pool.poll()) publish(plan);
     table.show(pool.trials());
     const auto next = std::ranges::find_if(pool.trials(), is_due);
     const bool stopping = signals.stop_signal() != 0 || exists(cancel_marker(plan));
-    const bool more = !stopping && next != pool.trials().end();
+    const bool more = !stopping && !change && next != pool.trials().end();
     if (stopping) pool.cancel();
     if (!more && pool.running() == 0) break;
     if (more && std::cmp_less(pool.running(), *request.at_once)) {
+      change = config_change(plan);
+      if (change) continue;
       started[next->number] = true;
       table.hide();
       pool.start(next->number, request.job);
@@ -125,7 +144,7 @@ int run_pool(const Request& request) {
     }
     signals.take_while_idle();
   }
-  return signals.stop_signal();
+  return {.signal = signals.stop_signal(), .config_change = change};
 }
 
 RunLock lock_sweep(const Path& root) {
@@ -138,7 +157,7 @@ RunLock lock_sweep(const Path& root) {
   }
 }
 
-/// Returns whether the earlier start is an array that is still going on.
+/// Returns whether trials of the earlier start are still waiting or running.
 bool settle_earlier_start(const Plan& plan) {
   if (!is_sweep_directory(plan.root)) return false;
   const Plan stored = read_plan(plan.root);
@@ -147,7 +166,7 @@ bool settle_earlier_start(const Plan& plan) {
     throw UsageError(fmt::format("this sweep still has trials on {}", stored.on),
                      "wait for them, or stop them with `lockstep cancel` and its directory");
   }
-  return stored.on == "slurm";
+  return true;
 }
 
 void begin(Request& request, std::size_t to_run) {
@@ -159,17 +178,37 @@ void begin(Request& request, std::size_t to_run) {
   const std::size_t done = plan.trials.size() - to_run;
   console::info(fmt::format("Sweep {}: {}{}, for the {} {}", proximate(plan.root).string(),
                             count_of(std::ssize(plan.trials), "trial"),
-                            done > 0 ? fmt::format(" ({} done before)", done) : "",
-                            plan.maximize ? "highest" : "lowest", plan.metric));
+                            done > 0 ? fmt::format(" ({} done before)", done) : "", plan.best_end(),
+                            plan.metric));
+}
+
+int rank_again(const Request& request) {
+  const Plan& asked = request.plan;
+  if (request.dry_run) {
+    console::info(fmt::format("It would be ranked by the {} {}.", asked.best_end(), asked.metric));
+    return 0;
+  }
+  const RunLock lock = lock_sweep(asked.root);
+  Plan plan = read_plan(asked.root);  // It may have changed before the lock was taken.
+  const bool active = settle(plan);
+  plan.mode_given = asked.mode_given;
+  if (std::exchange(plan.maximize, asked.maximize) != asked.maximize) rerank(plan, active);
+  write_plan(plan);
+  const std::vector<Trial> trials = publish(plan);
+  finish_parent_run(plan, trials, active);
+  show_results(plan, trials, active);
+  return 0;
 }
 
 }  // namespace
 
 int run(Request request) {
+  if (request.rank_only) return rank_again(request);
   Plan& plan = request.plan;
+  check_sweep_directory(plan.root);
   fit_to_back_end(request);
   if (request.dry_run) {
-    plan = merge_with_stored(std::move(plan));
+    plan = merge_with_stored(request);
     console::info(trim(render(request, trials_to_run(plan))));
     return 0;
   }
@@ -178,8 +217,10 @@ int run(Request request) {
                             : render_job(trial_job(plan, request.job, 0)));
 
   std::optional<RunLock> lock = lock_sweep(plan.root);
-  const bool array_is_live = settle_earlier_start(plan);
-  plan = merge_with_stored(std::move(plan));
+  const bool active = settle_earlier_start(plan);
+  const bool array_is_live = active && plan.on == "slurm";
+  plan = merge_with_stored(request);
+  if (turns_round(plan)) rerank(plan, active);
   const std::vector<std::size_t> to_run = trials_to_run(plan);
   if (array_is_live) {
     console::info("This sweep's job array is still in Slurm, so nothing more was submitted.");
@@ -195,11 +236,16 @@ int run(Request request) {
                               jobs::shell_word(proximate(plan.root).string())));
     return 0;
   }
-  const int signal = to_run.empty() ? 0 : run_pool(request);
+  const PoolStop stop = to_run.empty() ? PoolStop{} : run_pool(request);
   const std::vector<Trial> trials = publish(plan);
   finish_parent_run(plan, trials, false);
   show_results(plan, trials, false);
-  return signal != 0 ? 128 + signal : exit_status(trials);
+  if (stop.signal != 0) return 128 + stop.signal;
+  if (stop.config_change) {
+    throw UsageError(*stop.config_change + ", so no more trials were started",
+                     "restore the file and run the same command again");
+  }
+  return exit_status(trials);
 }
 
 }  // namespace lockstep::sweep

@@ -25,7 +25,8 @@ void check_against_flags(const sweep::Plan& plan, const Flags& flags) {
 
 }  // namespace
 
-Sweep::Sweep(Flags& flags, std::string metric) : flags_(&flags), metric_(std::move(metric)) {
+Sweep::Sweep(Flags& flags, std::string metric, std::string mode)
+    : flags_(&flags), metric_(std::move(metric)), mode_(std::move(mode)) {
   options::FlagSet::of(flags).description +=
       "\n\nWith `sweep` as its first argument, it searches for good values: see `sweep --help`.";
 }
@@ -49,7 +50,7 @@ Sweep& Sweep::tune(std::string flag, std::initializer_list<const char*> values) 
 std::optional<int> Sweep::run_if_asked(int argc, char** argv) const {
   if (argc < 2 || std::string_view(argv[1]) != "sweep") return std::nullopt;
   try {
-    sweep::Declared declared{.program = argv[0], .metric = metric_};
+    sweep::Declared declared{.program = argv[0], .metric = metric_, .mode = mode_};
     for (const auto& [flag, text, list] : tunables_) {
       declared.parameters.push_back(text ? sweep::parse_parameter(flag, *text, "Sweep::tune")
                                          : sweep::list_parameter(flag, list, "Sweep::tune"));

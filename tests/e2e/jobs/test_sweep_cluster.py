@@ -104,10 +104,10 @@ def test_halving_lets_a_pruned_trial_save(cluster):
     flags = ["--wait", "--halving", "--num-nodes", 2]
     program = [*TRAIN, "--val-check-interval", 10, "--seed", 1]
     # The good trial is short, and the poor one would never end.
-    program += ["--config", "length.yaml"]
-    for rates, steps in [("0.001", 20), ("0.001,0", 10**7)]:
-        Path("length.yaml").write_text(f"max_steps: {steps}\n")
-        params = ["--param", f"learning-rate={rates}"]
+    Path("good.yaml").write_text("max_steps: 20\nlearning_rate: 0.001\n")
+    Path("poor.yaml").write_text(f"max_steps: {10**7}\nlearning_rate: 0\n")
+    for configs in ("good.yaml", "good.yaml,poor.yaml"):
+        params = ["--param", f"config={configs}"]
         cluster.exec(*ON_SLURM, *flags, *params, *program, timeout=200).expect(0)
     assert column("status") == ["finished", "pruned"]
     assert summary("s/trial-0001")["status"] == "stopped"
@@ -119,3 +119,14 @@ def test_a_failed_set_up_is_the_cause_and_values_arrive_unchanged(cluster):
     assert all("no-such-tool: command not found" in cause for cause in column("cause"))
     cluster.exec(*flags, *TRIAL, timeout=200).expect(0)
     assert texts_given() == TEXTS
+
+
+def test_elements_get_the_secrets_and_notice_a_changed_config(cluster):
+    Path("fit.yaml").write_text("width: 1\n")
+    script = 'echo "$4" >given; echo width: 2 >fit.yaml; echo loss=1'
+    flags = ["--wait", "--at-once", 1, "--param", "api-token=sesame,other", "--metric", "loss"]
+    program = ["sh", "-c", script, "fit", "--config", "fit.yaml"]
+    cluster.exec(*ON_SLURM, *flags, "--", *program, timeout=200).expect(1)
+    assert Path("given").read_text() == "sesame\n"
+    assert column("api-token") == ["***", "***"]
+    assert column("cause") == ["", "fit.yaml has changed since the sweep started"]

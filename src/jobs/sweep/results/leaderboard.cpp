@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/shell.h"
 #include "options/values.h"
@@ -42,7 +43,7 @@ Row header(const Plan& plan) {
 
 Row row_of(const Plan& plan, const Trial& trial, std::string value) {
   Row cells{std::to_string(trial.number)};
-  for (const std::string& text : plan.trials.at(trial.number)) cells.push_back(text);
+  for (std::string& text : plan.shown_values(trial.number)) cells.push_back(std::move(text));
   cells.insert(cells.end(), {std::move(value), std::string(status_name(trial.status)),
                              trial.result ? std::to_string(trial.result->step) : "", trial.cause});
   return cells;
@@ -146,23 +147,29 @@ std::string tally(const std::vector<Trial>& trials) {
 
 std::string news_of(const Plan& plan, const Trial& trial) {
   std::string news = trial.cause;
-  if (trial.status == Status::kRunning) news = jobs::shell_line(plan.arguments(trial.number));
+  if (trial.status == Status::kRunning) {
+    news = jobs::shell_line(redact_command_line(plan.arguments(trial.number)));
+  }
   if (trial.status == Status::kFinished) news = plan.metric + " " + short_value(trial);
   return printable(fmt::format("trial {} {}{}{}", trial.number, status_name(trial.status),
                                news.empty() ? "" : ": ", news));
 }
 
-std::string reproducing_command(const Plan& plan, const Trial& trial) {
-  std::vector<std::string> words = plan.command;
-  for (std::string& word : plan.arguments(trial.number)) words.push_back(std::move(word));
+std::string reproducing_command(const Plan& plan, const Trial& trial, Secrets secrets) {
+  std::vector<std::string> words = plan.all_words(trial.number);
   const auto sets_seed = [](const std::string& word) {
     return word == "--seed" || word.starts_with("--seed=");
   };
   if (trial.seed && std::ranges::none_of(words, sets_seed)) {
     words.insert(words.end(), {"--seed", std::to_string(*trial.seed)});
   }
-  words.insert(words.begin(), plan.launcher.begin(), plan.launcher.end());
-  return jobs::shell_line(words);
+  const std::string line =
+      jobs::shell_line(secrets == Secrets::kMasked ? redact_command_line(words) : words);
+  // A lockstep program makes its own run directory. Any other was promised one that exists.
+  if (trial.seed) return line;
+  if (plan.on == "azureml") return line + " --run-dir " + jobs::shell_word("${{outputs.runs}}");
+  return fmt::format("{} --run-dir \"$(mktemp -d {})\"", line,
+                     jobs::shell_word((plan.root / "again-XXXXXX").string()));
 }
 
 }  // namespace lockstep::sweep

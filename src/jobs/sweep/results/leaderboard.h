@@ -1,10 +1,11 @@
 #pragma once
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "jobs/sweep/trials/trial.h"
 
-/// A sweep's results as text. Pure functions.
+/// A sweep's results as text, with secrets masked. Pure functions.
 namespace lockstep::sweep {
 
 /// Finished trials, best first; then in the order of Status, so that failures are last. A trial
@@ -29,8 +30,11 @@ namespace lockstep::sweep {
 /// One line on a trial whose status has changed.
 [[nodiscard]] std::string news_of(const Plan& plan, const Trial& trial);
 
+enum class Secrets : std::uint8_t { kMasked, kInClear };
+
 /// The shell command that runs `trial` again, from the plan's working directory and into a new run
 /// directory.
-[[nodiscard]] std::string reproducing_command(const Plan& plan, const Trial& trial);
+[[nodiscard]] std::string reproducing_command(const Plan& plan, const Trial& trial,
+                                              Secrets secrets = Secrets::kMasked);
 
 }  // namespace lockstep::sweep

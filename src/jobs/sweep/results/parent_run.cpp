@@ -46,11 +46,12 @@ void log_best(mlflow::Client& client, const Plan& plan, const std::vector<Trial>
   const auto key = [&](const std::string& name) {
     return mlflow::legal_key("best." + name, limits.tag_key, mlflow::Alphabet::kAscii);
   };
+  const Values values = plan.shown_values(best.number);
   Json tags = Json::array({{{"key", "best_trial"}, {"value", std::to_string(best.number)}}});
   for (std::size_t i = 0; i < plan.parameters.size() && tags.size() < mlflow::kMostPairsInBatch;
        ++i) {
     tags.push_back({{"key", key(plan.parameters[i].name)},
-                    {"value", mlflow::cut_to(plan.trials.at(best.number)[i], limits.tag_value)}});
+                    {"value", mlflow::cut_to(values[i], limits.tag_value)}});
   }
   client.log_batch(plan.mlflow_run_id, "tags", tags);
   if (!best.result) return;
@@ -86,7 +87,11 @@ void begin_parent_run(Plan& plan, Job& job) {
     if (plan.mlflow_run_id.empty()) return warn_of(error, "the sweep goes on without a parent run");
   }
   job.env.push_back("MLFLOW_PARENT_RUN_ID=" + plan.mlflow_run_id);
-  replace_file(open_marker(plan), "");
+  reopen_parent_run(plan);
+}
+
+void reopen_parent_run(const Plan& plan) {
+  if (!plan.mlflow_run_id.empty()) replace_file(open_marker(plan), "");
 }
 
 void finish_parent_run(const Plan& plan, const std::vector<Trial>& trials, bool active) {

@@ -13,6 +13,9 @@ namespace lockstep::sweep {
 /// and names it in `job`'s variables.
 void begin_parent_run(Plan& plan, Job& job);
 
+/// Makes the next `finish_parent_run` send the results again.
+void reopen_parent_run(const Plan& plan);
+
 /// Gives the run its status, the best result and the leaderboard, once for each start of the
 /// sweep. While the back end is `active`, waits until no trial can run any more. `trials` are
 /// ranked.

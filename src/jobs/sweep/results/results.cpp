@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/console.h"
+#include "base/direction.h"
 #include "base/text.h"
 #include "jobs/array.h"
 #include "jobs/shell.h"
@@ -19,17 +20,37 @@ constexpr std::size_t kMostRowsShown = 40;
 constexpr std::chrono::seconds kPatience{30};
 
 void write_best(const Plan& plan, const Trial* best) {
+  if (plan.masked) return;  // Only the sweep's owner can write a command that runs.
   const Path file = plan.root / "best.sh";
   if (best == nullptr) {
     remove(file);
     return;
   }
-  replace_file(file, fmt::format("#!/bin/sh\n# Runs trial {} again.\ncd {} || exit\n{} \"$@\"\n",
-                                 best->number, jobs::shell_word(plan.working_directory.string()),
-                                 reproducing_command(plan, *best)));
+  replace_file(file,
+               fmt::format("#!/bin/sh\n# Runs trial {} again.\ncd {} || exit\n{} \"$@\"\n",
+                           best->number, jobs::shell_word(plan.working_directory.string()),
+                           reproducing_command(plan, *best, Secrets::kInClear)),
+               Access::kOwner);
   std::error_code no_modes;  // Some shared file systems have none.
   permissions(file, std::filesystem::perms::owner_exec, std::filesystem::perm_options::add,
               no_modes);
+}
+
+/// A command whose secrets are masked would not run, so best.sh is named in its place.
+std::string command_to_show(const Plan& plan, const Trial& best) {
+  std::string shown = reproducing_command(plan, best);
+  if (!plan.masked && shown == reproducing_command(plan, best, Secrets::kInClear)) return shown;
+  return jobs::shell_word((proximate(plan.root) / "best.sh").string());
+}
+
+/// Such a sweep was stored when `auto` knew fewer names.
+void warn_of_wrong_direction(const Plan& plan) {
+  if (plan.mode_given || name_says_higher_is_better(plan.metric) != !plan.maximize) return;
+  console::warn(
+      fmt::format("this sweep takes the {} {} for the best. To rank it the other way:\n"
+                  "  lockstep sweep --sweep-dir {} --mode {}",
+                  plan.best_end(), plan.metric, jobs::shell_word(proximate(plan.root).string()),
+                  plan.maximize ? "min" : "max"));
 }
 
 }  // namespace
@@ -54,10 +75,10 @@ void show_results(const Plan& plan, const std::vector<Trial>& trials, bool activ
   console::info(fmt::format("\n{}. All are in {}", tally(trials),
                             proximate(plan.root / "leaderboard.csv").string()));
   if (const Trial* best = best_of(trials)) {
-    console::info(fmt::format("The best{} is trial {}, with {} {:.6g}. To run it again:\n  {}",
-                              active ? " so far" : "", best->number, plan.metric,
-                              best->result ? best->result->value : 0.0,
-                              reproducing_command(plan, *best)));
+    console::info(fmt::format(
+        "The best{} is trial {}, with {} {:.6g}, the {}. To run it again:\n  {}",
+        active ? " so far" : "", best->number, plan.metric,
+        best->result ? best->result->value : 0.0, plan.best_end(), command_to_show(plan, *best)));
   }
   const auto failed = std::ranges::find(trials, Status::kFailed, &Trial::status);
   if (failed != trials.end()) {
@@ -69,9 +90,10 @@ void show_results(const Plan& plan, const std::vector<Trial>& trials, bool activ
   }
   const auto left = std::ranges::count(trials, false, &Trial::done);
   if (!active && left > 0) {
-    console::info(fmt::format("The same command again runs the {} that did not finish.",
+    console::info(fmt::format("The sweep's command again runs the {} that did not finish.",
                               count_of(left, "trial")));
   }
+  warn_of_wrong_direction(plan);
 }
 
 int exit_status(const std::vector<Trial>& trials) {

@@ -14,6 +14,7 @@
 #include "cluster/supervisor/slurm_control.h"
 #include "jobs/array.h"
 #include "jobs/slurm/slurm.h"
+#include "jobs/sweep/configs.h"
 #include "jobs/sweep/results/leaderboard.h"
 #include "jobs/sweep/results/parent_run.h"
 #include "jobs/sweep/results/results.h"
@@ -140,6 +141,15 @@ int run_element(const std::vector<std::string>& words) {
   }
   const auto number = static_cast<std::size_t>(*index);
   if (read_trial(plan, number).done()) return 0;  // Requeued after its work was done.
+  require_secrets(plan);
+  if (const std::optional<std::string> change = config_change(plan)) {
+    Trial trial = read_trial(plan, number);
+    trial.status = Status::kInterrupted;
+    trial.cause = *change;
+    write_trial(plan, trial);
+    publish(plan);
+    throw UsageError(*change, "restore the file and run the sweep's command again");
+  }
 
   SignalInbox signals({SIGTERM, SIGINT, SIGHUP}, {SIGUSR1, SIGUSR2});
   const Path output = jobs::job_log(begin_trial(plan, number));

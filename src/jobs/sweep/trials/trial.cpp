@@ -8,6 +8,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/secrets.h"
 #include "run/files/json_file.h"
 
 namespace lockstep::sweep {
@@ -29,6 +30,11 @@ Path job_directory(const Path& parent, std::size_t number) {
   return parent / fmt::format("job-{}", number);
 }
 
+/// A cause may quote the program's output, which may repeat its arguments.
+std::string shown_cause(const Plan& plan, std::size_t number, const std::string& cause) {
+  return cause.empty() ? cause : redact_output(cause, plan.all_words(number));
+}
+
 }  // namespace
 
 std::string_view status_name(Status status) {
@@ -47,7 +53,7 @@ Trial read_trial(const Plan& plan, std::size_t number) {
     trial.status = static_cast<Status>(name - kStatusNames.begin());
     if (json.contains("value")) trial.result = {json.at("step"), read_number(json["value"])};
     for (const Json& value : json.at("rungs")) trial.rungs.push_back(read_number(value));
-    trial.cause = json.value("cause", "");
+    trial.cause = shown_cause(plan, number, json.value("cause", ""));
     if (json.contains("seed")) trial.seed = json["seed"].get<std::int64_t>();
   });
   return trial;
@@ -67,7 +73,7 @@ void write_trial(const Plan& plan, const Trial& trial) {
     json["step"] = trial.result->step;
     json["value"] = trial.result->value;
   }
-  if (!trial.cause.empty()) json["cause"] = trial.cause;
+  if (!trial.cause.empty()) json["cause"] = shown_cause(plan, trial.number, trial.cause);
   if (trial.seed) json["seed"] = *trial.seed;
   make_directories(plan.run_dir(trial.number));
   write_json_file(plan.run_dir(trial.number) / kFileName, kFormatVersion, std::move(json));

@@ -32,6 +32,8 @@ struct Trial {
   [[nodiscard]] bool ended() const { return done() || status == Status::kFailed; }
 };
 
+// Both of these mask the secrets in the cause.
+
 /// A trial with no file is pending. Throws UsageError for a damaged file.
 [[nodiscard]] Trial read_trial(const Plan& plan, std::size_t number);
 [[nodiscard]] std::vector<Trial> read_trials(const Plan& plan);

@@ -72,7 +72,7 @@ bool TrialWatch::reach_rung() {
   return true;
 }
 
-void TrialWatch::diagnose_stall() {
+void TrialWatch::prune_if_poor() {
   // Written first: of two trials that arrive together, at least one then sees the other.
   write_trial(*plan_, trial_);
   const std::size_t rung = trial_.rungs.size() - 1;
@@ -106,7 +106,7 @@ void TrialWatch::look() {
     write_trial(*plan_, trial_);
     next_write_ = start + kBetweenProgressWrites;
   }
-  while (trial_.status == Status::kRunning && reach_rung()) diagnose_stall();
+  while (trial_.status == Status::kRunning && reach_rung()) prune_if_poor();
 }
 
 void TrialWatch::end(const Exit& exit) {
@@ -115,6 +115,16 @@ void TrialWatch::end(const Exit& exit) {
   trial_ = conclude(trial_, plan_->metric, exit, reports_.ending(), last_words_.text());
   // Later trials are measured against one that ended too quickly to be judged.
   while (trial_.status == Status::kFinished && reach_rung()) {
+  }
+  write_trial(*plan_, trial_);
+  trial_ = read_trial(*plan_, trial_.number);  // With the secrets in its cause masked.
+}
+
+void TrialWatch::recount_rungs() {
+  output_.read_to_end([this](std::string_view line) { hear(line); });
+  reports_.refresh();
+  trial_.rungs.clear();
+  while (reach_rung()) {
   }
   write_trial(*plan_, trial_);
 }

@@ -24,6 +24,9 @@ class TrialWatch {
   /// Call once, when all of its processes have ended.
   void end(const Exit& exit);
 
+  /// For a finished trial, after the plan's direction has changed.
+  void recount_rungs();
+
   [[nodiscard]] const Trial& trial() const { return trial_; }
   [[nodiscard]] const Path& job_dir() const { return job_dir_; }
 
@@ -33,7 +36,7 @@ class TrialWatch {
   void hear(std::string_view line);
   /// Notes the value at the next rung, if the trial has got there.
   bool reach_rung();
-  void diagnose_stall();
+  void prune_if_poor();
 
   const Plan* plan_;
   Trial trial_;

@@ -27,7 +27,14 @@ std::string failure_cause(const Exit& exit, const Reports::Ending& ending,
   if (!exit.detail.empty()) return exit.detail;
   const std::string how = signal_of(exit) != 0 ? "killed by " + signal_name(signal_of(exit))
                                                : fmt::format("exit status {}", exit.status);
-  return last_words.empty() ? how : fmt::format("{} ({})", last_words, how);
+  if (last_words.empty()) return how;
+  // argparse says this of a value that follows a store_true flag.
+  const auto stray = last_words.find("unrecognized arguments: ");
+  const bool is_switch =
+      stray != std::string::npos &&
+      options::read_bool(split(last_words.substr(stray) + " ", ' ').at(2)).has_value();
+  return fmt::format("{} ({}){}", last_words, how,
+                     is_switch ? "; if the flag takes no value, add --switch NAME" : "");
 }
 
 std::string silence_cause(const std::string& metric, const Reports::Ending& ending) {
