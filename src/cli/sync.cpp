@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <iterator>
 #include <thread>
 
 #include "base/console.h"
@@ -25,7 +26,9 @@ std::vector<mlflow::Spool> spools_in(const Path& run_dir) {
   std::vector<mlflow::Spool> spools;
   for (const Path& run : runs) {
     for (const Path& fit : fits_of(run)) {
-      if (const mlflow::Spool spool(fit); spool.exists()) spools.push_back(spool);
+      const mlflow::Spool spool(fit);
+      std::ranges::copy(spool.earlier(), std::back_inserter(spools));
+      if (spool.exists()) spools.push_back(spool);
     }
   }
   if (!spools.empty()) return spools;
@@ -71,29 +74,44 @@ void catch_up(mlflow::Delivery& delivery) {
   }
 }
 
-/// Returns the run's page. A run goes where it was meant to, and else to the experiment of `here`.
+/// Returns the run's page. A run goes where it was meant to, and if that is refused, to the
+/// workspace and the experiment that are set here.
 std::string deliver(const mlflow::Spool& spool, const mlflow::Server& server,
                     const mlflow::Target& here) {
+  const auto use_experiment_of_here = [&](mlflow::SpoolState& state) {
+    state.target = {.experiment_name = here.experiment_name,
+                    .experiment_id = here.experiment_id,
+                    .parent_run_id = state.target.parent_run_id};
+  };
   mlflow::SpoolState state = spool.load_state();
-  if (state.target.names_experiment() || !state.target.run_id.empty() || !here.names_experiment()) {
+  bool has_other_experiment = here.names_experiment();
+  if (has_other_experiment && !state.target.names_experiment() && state.target.run_id.empty()) {
+    has_other_experiment = false;
+    use_experiment_of_here(state);
+    spool.save_state(state);
+  }
+  while (true) {
     mlflow::Delivery delivery(spool, server, console::warn);
     try {
       catch_up(delivery);
       return delivery.where();
     } catch (const mlflow::Rejected& error) {
-      if (!here.names_experiment() || !delivery.where().empty()) throw;
-      console::warn(fmt::format("MLflow refuses {} ({}); trying the experiment that is set here",
-                                spool.run_dir().string(), error.what()));
+      state = spool.load_state();
+      const bool has_other_workspace = !server.workspace.empty() && !state.workspace.empty() &&
+                                       server.workspace != state.workspace;
+      if (!delivery.where().empty() || (!has_other_workspace && !has_other_experiment)) throw;
+      console::warn(fmt::format("MLflow refuses {} ({}); trying the {} that is set here",
+                                spool.run_dir().string(), error.what(),
+                                has_other_workspace ? "workspace" : "experiment"));
+      if (has_other_workspace) {
+        state.workspace = server.workspace;
+      } else {
+        has_other_experiment = false;
+        use_experiment_of_here(state);
+      }
+      spool.save_state(state);
     }
-    state = spool.load_state();
   }
-  state.target = {.experiment_name = here.experiment_name,
-                  .experiment_id = here.experiment_id,
-                  .parent_run_id = state.target.parent_run_id};
-  spool.save_state(state);
-  mlflow::Delivery delivery(spool, server, console::warn);
-  catch_up(delivery);
-  return delivery.where();
 }
 
 void sync_spool(const mlflow::Spool& spool, const Environment& env) {
@@ -107,10 +125,16 @@ void sync_spool(const mlflow::Spool& spool, const Environment& env) {
         remedy);
   };
   try {
-    console::info(fmt::format("{} is up to date in MLflow: {}", spool.run_dir().string(),
-                              deliver(spool, server, mlflow::target_from(env))));
+    const std::string page = deliver(spool, server, mlflow::target_from(env));
+    if (!spool.held_back().empty()) throw mlflow::ServerFault(mlflow::kHeldBackReason);
+    console::info(fmt::format("{} is up to date in MLflow: {}", spool.run_dir().string(), page));
   } catch (const mlflow::Rejected& error) {
-    throw give_up(error, "set MLFLOW_EXPERIMENT_NAME to an experiment that will take the run");
+    throw give_up(error, spool.load_state().workspace.empty() && server.workspace.empty()
+                             ? "set MLFLOW_EXPERIMENT_NAME to an experiment that will take the run"
+                             : "set MLFLOW_WORKSPACE (`default` for a server with none) and "
+                               "MLFLOW_EXPERIMENT_NAME to where the run is to go");
+  } catch (const mlflow::ServerFault& error) {
+    throw give_up(error, "look for the cause in the server's log, and run this again");
   } catch (const mlflow::Unavailable& error) {
     throw give_up(error,
                   "check the server, MLFLOW_TRACKING_URI and your credentials, and run this again");

@@ -14,9 +14,32 @@
 namespace lockstep::http {
 namespace {
 
-constexpr long kMaxRedirects = 5;
+constexpr int kMaxRedirects = 10;
 constexpr long kMostSecondsToConnect = 8;
 constexpr long kSlowestBytesPerSecond = 100;
+
+/// An address as libcurl reads it. All parts of a malformed one are empty.
+class Url {
+ public:
+  /// `reference`, if there is one, is resolved against `text`.
+  explicit Url(const std::string& text, const std::string& reference = "") {
+    const auto set = [&](const std::string& value) {
+      return curl_url_set(handle_.get(), CURLUPART_URL, value.c_str(), 0) == CURLUE_OK;
+    };
+    is_valid_ = set(text) && (reference.empty() || set(reference));
+  }
+
+  [[nodiscard]] std::string part(CURLUPart which) const {
+    char* text = nullptr;
+    const unsigned flags = which == CURLUPART_PORT ? CURLU_DEFAULT_PORT : 0;
+    if (!is_valid_ || curl_url_get(handle_.get(), which, &text, flags) != CURLUE_OK) return {};
+    return std::unique_ptr<char, void (*)(void*)>(text, curl_free).get();
+  }
+
+ private:
+  std::unique_ptr<CURLU, void (*)(CURLU*)> handle_{curl_url(), curl_url_cleanup};
+  bool is_valid_ = false;
+};
 
 struct Transfer {
   const Request& request;
@@ -100,9 +123,10 @@ void set_method(CURL* curl, Transfer& transfer) {
   const Request& request = transfer.request;
   if (request.method == "HEAD") {
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
-  } else if (request.method == "POST") {
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, curl_off_t{std::ssize(request.json)});
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json.c_str());
+  } else if (request.method != "GET" && request.file.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, curl_off_t{std::ssize(request.body)});
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.c_str());
   } else if (request.method == "PUT") {
     transfer.upload = open_file(request.file, O_RDONLY);
     const curl_off_t size = ::lseek(transfer.upload.get(), 0, SEEK_END);
@@ -114,9 +138,26 @@ void set_method(CURL* curl, Transfer& transfer) {
   }
 }
 
-}  // namespace
+bool was_cut_off(CURLcode outcome, const Reply& so_far) {
+  constexpr std::array kBroken{CURLE_PARTIAL_FILE, CURLE_GOT_NOTHING, CURLE_SEND_ERROR,
+                               CURLE_RECV_ERROR,   CURLE_HTTP2,       CURLE_HTTP2_STREAM};
+  return std::ranges::count(kBroken, outcome) > 0 ||
+         (outcome == CURLE_OPERATION_TIMEDOUT && !so_far.body.empty());
+}
 
-Reply send(const Request& request) {
+std::string redirect_of(const Request& request, const Reply& reply) {
+  // A 303 asks for a GET, which would not deliver a body.
+  const bool only_reads = request.method == "GET" || request.method == "HEAD";
+  const bool redirects = reply.status == 301 || reply.status == 302 || reply.status == 307 ||
+                         reply.status == 308 || (reply.status == 303 && only_reads);
+  const auto location = reply.headers.find("location");
+  if (!redirects || location == reply.headers.end()) return {};
+  const Url target(request.url, join(split(location->second, ' '), "%20"));
+  const std::string scheme = target.part(CURLUPART_SCHEME);
+  return scheme == "http" || scheme == "https" ? target.part(CURLUPART_URL) : "";
+}
+
+Reply send_once(const Request& request) {
   const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
   CURL* const curl = handle.get();
   if (curl == nullptr) throw NoReply("libcurl did not start");
@@ -124,12 +165,12 @@ Reply send(const Request& request) {
   std::array<char, CURL_ERROR_SIZE> reason{};
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
       curl_slist_append(nullptr, "Expect:"), curl_slist_free_all);
-  if (request.method == "POST") curl_slist_append(headers.get(), "Content-Type: application/json");
+  for (const std::string& header : request.headers) {
+    curl_slist_append(headers.get(), header.c_str());
+  }
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason.data());
-  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, request.follow_redirects ? 1L : 0L);
-  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, append_to_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, add_header);
@@ -144,10 +185,38 @@ Reply send(const Request& request) {
   }
   if (outcome == CURLE_ABORTED_BY_CALLBACK) throw NoReply("no answer came in time");
   if (outcome != CURLE_OK) {
-    throw NoReply(reason[0] != '\0' ? reason.data() : curl_easy_strerror(outcome));
+    throw NoReply(reason[0] != '\0' ? reason.data() : curl_easy_strerror(outcome),
+                  was_cut_off(outcome, transfer.reply));
   }
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.reply.status);
+  transfer.reply.redirect = redirect_of(request, transfer.reply);
   return std::move(transfer.reply);
+}
+
+}  // namespace
+
+// libcurl's own following would turn a POST into a GET, and drop credentials on the way to https.
+Reply send(const Request& request) {
+  Request next = request;
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    Reply reply = send_once(next);
+    if (!request.follow_redirects || reply.redirect.empty()) return reply;
+    if (!is_same_origin(next.url, reply.redirect)) next.credentials = {};
+    next.url = reply.redirect;
+  }
+  throw NoReply(fmt::format("it redirects more than {} times", kMaxRedirects));
+}
+
+bool is_same_origin(const std::string& from, const std::string& to) {
+  const auto origin = [](const std::string& text) {
+    const Url url(text);
+    return std::pair(to_lower(url.part(CURLUPART_HOST)),
+                     url.part(CURLUPART_SCHEME) + ':' + url.part(CURLUPART_PORT));
+  };
+  const auto [host, service] = origin(from);
+  const auto [next_host, next_service] = origin(to);
+  return !host.empty() && host == next_host &&
+         (service == next_service || (service == "http:80" && next_service == "https:443"));
 }
 
 std::string escape(const std::string& text) {

@@ -115,8 +115,9 @@ void BackgroundUploader::finish(const Deadline& patience) {
   thread_.join();
   const std::string unsent = describe_unsent(delivery_.spool());
   if (unsent.empty()) return;
-  warn(fmt::format("not sent to MLflow at {} ({}): {}\n  fix: run `{}` later", uri_, failure_,
-                   unsent, delivery_.spool().sync_command()));
+  warn(fmt::format("not sent to MLflow at {} ({}): {}\n  fix: run `{}` later", uri_,
+                   failures_ > 0 ? failure_ : kHeldBackReason, unsent,
+                   delivery_.spool().sync_command()));
 }
 
 }  // namespace lockstep::mlflow

@@ -21,6 +21,9 @@ constexpr std::array kNouns{"metric", "parameter", "tag"};
 constexpr std::array<std::size_t, 2> kOlderParamLimits{500, 250};
 // A server that caps the names of a run would otherwise be asked about each point of the rest.
 constexpr int kRefusalsToGiveUp = 5;
+// After so many single points of a name have failed, its failing batches are held back whole.
+constexpr int kFaultsToStopSplitting = 8;
+constexpr const char* kWriteCheckTag = "lockstep.last_server_error";
 
 std::string shown(const std::string& name) { return json_line(cut_to(name, 80)); }
 
@@ -71,12 +74,13 @@ Json BatchSender::encode(Kind kind, const Item& item) const {
       {"step", item.step}};
 }
 
-void BatchSender::send(const std::string& run_id, Kind kind, std::vector<Item> items) {
+void BatchSender::send(const std::string& run_id, Kind kind, std::vector<Item> items,
+                       const HoldBack& hold_back) {
   std::erase_if(items, [&](const Item& item) { return is_given_up(kind, item); });
   if (kind != Kind::kTag) assign_keys(items);
   // With each name's points together, a refused name is found in a few requests.
   if (kind == Kind::kMetric) std::ranges::stable_sort(items, {}, &Item::name);
-  run_was_checked_ = false;
+  Sending sending{.run_id = run_id, .kind = kind, .hold_back = hold_back};
   const std::size_t most = kind == Kind::kMetric ? limits_.metrics_in_batch : kMostPairsInBatch;
   for (std::span<Item> rest(items); !rest.empty();) {
     std::size_t count = 0;
@@ -84,7 +88,7 @@ void BatchSender::send(const std::string& run_id, Kind kind, std::vector<Item> i
       bytes += json_line(encode(kind, rest[count])).size() + 1;
       if (bytes > kMostBytesInBatch && count > 0) break;
     }
-    send_or_split(run_id, kind, rest.first(count));
+    send_or_split(sending, rest.first(count));
     rest = rest.subspan(count);
   }
   if (refused_.empty()) return;
@@ -94,27 +98,55 @@ void BatchSender::send(const std::string& run_id, Kind kind, std::vector<Item> i
   refused_.clear();
 }
 
-void BatchSender::send_or_split(const std::string& run_id, Kind kind, std::span<Item> items) {
+void BatchSender::send_or_split(Sending& sending, std::span<Item> items) {
+  const Kind kind = sending.kind;
   if (std::ranges::all_of(items, [&](const Item& item) { return is_given_up(kind, item); })) return;
   Json batch = Json::array();
   for (const Item& item : items) batch.push_back(encode(kind, item));
-  std::string reason;
   try {
-    client_.log_batch(run_id, kFields.at(static_cast<std::size_t>(kind)), batch);
+    client_.log_batch(sending.run_id, kFields.at(static_cast<std::size_t>(kind)), batch);
     for (const Item& item : items) refusals_in_a_row_.erase(item.name);
-    return;
   } catch (const Rejected& error) {
-    reason = error.what();
+    after_refusal(sending, items, error.what());
+  } catch (const ServerFault& error) {
+    after_fault(sending, items, error.what());
   }
-  if (!std::exchange(run_was_checked_, true) && !client_.get_run(run_id)) {
-    throw Unavailable("it no longer has the run " + run_id);
+}
+
+void BatchSender::split(Sending& sending, std::span<Item> items) {
+  send_or_split(sending, items.first(items.size() / 2));
+  send_or_split(sending, items.subspan(items.size() / 2));
+}
+
+void BatchSender::after_fault(Sending& sending, std::span<Item> items, const std::string& reason) {
+  // If the server cannot store even this, it is an outage, and the call throws.
+  if (!std::exchange(sending.writes_were_checked, true)) {
+    client_.log_batch(
+        sending.run_id, "tags",
+        Json::array({{{"key", kWriteCheckTag}, {"value", std::to_string(now_ms())}}}));
   }
-  if (items.size() > 1) {
-    send_or_split(run_id, kind, items.first(items.size() / 2));
-    return send_or_split(run_id, kind, items.subspan(items.size() / 2));
+  const std::string& name = items.front().name;
+  const bool keeps_failing =
+      name == items.back().name && sending.faults[name] >= kFaultsToStopSplitting;
+  if (items.size() > 1 && !keeps_failing) return split(sending, items);
+  ++sending.faults[name];
+  for (const Item& item : items) sending.hold_back(item);
+  const std::string what =
+      fmt::format("{} {}", kNouns.at(static_cast<std::size_t>(sending.kind)), shown(name));
+  if (!said_.insert("failing " + what).second) return;
+  warn_(
+      fmt::format("MLflow fails on the {}, which waits while the rest is sent: {}", what, reason));
+}
+
+void BatchSender::after_refusal(Sending& sending, std::span<Item> items,
+                                const std::string& reason) {
+  const Kind kind = sending.kind;
+  if (!std::exchange(sending.run_was_checked, true) && !client_.get_run(sending.run_id)) {
+    throw Unavailable("it no longer has the run " + sending.run_id);
   }
+  if (items.size() > 1) return split(sending, items);
   Item& item = items.front();
-  if (make_plainer(kind, item)) return send_or_split(run_id, kind, items);
+  if (make_plainer(kind, item)) return send_or_split(sending, items);
   if (kind == Kind::kMetric && std::isfinite(item.value)) ++refusals_in_a_row_[item.name];
   const std::string what =
       fmt::format("{} {}", kNouns.at(static_cast<std::size_t>(kind)), shown(item.name));

@@ -23,9 +23,11 @@ struct Item {
 };
 
 using Warn = std::function<void(const std::string&)>;
+using HoldBack = std::function<void(const Item&)>;
 
 /// Sends any number of items within a server's limits. Whatever the server refuses is narrowed down
-/// and left out with a warning, so that no other item is lost with it.
+/// and left out with a warning, so that no other item is lost with it. Whatever makes an otherwise
+/// working server answer 500 is narrowed down too, and handed back.
 class BatchSender {
  public:
   /// `client` and `keys` must outlive this object.
@@ -37,11 +39,25 @@ class BatchSender {
   /// A parameter's value as it will be sent.
   [[nodiscard]] std::string fit_param(const Item& param);
   /// Throws Unavailable, after which the same items may be sent again.
-  void send(const std::string& run_id, Kind kind, std::vector<Item> items);
+  void send(const std::string& run_id, Kind kind, std::vector<Item> items,
+            const HoldBack& hold_back);
 
  private:
   [[nodiscard]] nlohmann::json encode(Kind kind, const Item& item) const;
-  void send_or_split(const std::string& run_id, Kind kind, std::span<Item> items);
+  /// What one call of `send` has learnt.
+  struct Sending {
+    const std::string& run_id;
+    Kind kind;
+    const HoldBack& hold_back;
+    bool run_was_checked = false;
+    bool writes_were_checked = false;
+    std::map<std::string, int> faults{};  ///< By name.
+  };
+
+  void send_or_split(Sending& sending, std::span<Item> items);
+  void split(Sending& sending, std::span<Item> items);
+  void after_refusal(Sending& sending, std::span<Item> items, const std::string& reason);
+  void after_fault(Sending& sending, std::span<Item> items, const std::string& reason);
   [[nodiscard]] bool make_plainer(Kind kind, Item& item);
   [[nodiscard]] bool is_given_up(Kind kind, const Item& item) const;
   void warn_once(const std::string& message);
@@ -50,7 +66,6 @@ class BatchSender {
   Keys& keys_;
   Warn warn_;
   Limits limits_;
-  bool run_was_checked_ = false;
   std::vector<std::string> refused_;  ///< In this call, for the warning.
   std::string refusal_;
   std::map<std::string, int> refusals_in_a_row_;

@@ -7,11 +7,11 @@
 
 #include "run/mlflow/batches.h"
 #include "run/mlflow/client.h"
+#include "run/mlflow/model/registration.h"
 #include "run/mlflow/spool.h"
 
 namespace lockstep::mlflow {
 
-inline constexpr const char* kModelFile = "model.safetensors";
 /// Azure ML uploads this folder of a job's working directory by itself.
 inline constexpr const char* kAzureOutputs = "outputs";
 
@@ -22,7 +22,8 @@ class Delivery {
   Delivery(Spool spool, Server server, Warn warn, Cancelled cancelled = {});
 
   /// Sends all that waits, and records how far it got. Throws Unavailable, Rejected if the server
-  /// will not have the run, or Error; a later call goes on from there.
+  /// will not have the run, or Error; a later call goes on from there. Entries that were held back
+  /// are tried again by the first call, and with the run's end.
   void catch_up();
 
   [[nodiscard]] const Spool& spool() const { return spool_; }
@@ -36,7 +37,11 @@ class Delivery {
   void send(const Spool::Piece& piece);
   void send_start(const Began& began);
   void send_end(const Ended& ended);
-  void send_model_and_files(const Ended& ended);
+  void send_items(Kind kind, std::vector<Item> items);
+  void drop_stored(std::vector<Item>& points) const;
+  void retry_held_back();
+  void send_file(const std::string& name);
+  void send_model(const Ended& ended);
 
   Spool spool_;
   SpoolState state_;
@@ -45,11 +50,17 @@ class Delivery {
   BatchSender batches_;
   std::optional<Run> run_;
   bool is_connected_ = false;
-  std::set<std::string> uploaded_;  ///< For the end that is being sent.
+  bool retries_held_back_ = true;
+  // For the end that is being sent.
+  std::set<std::string> uploaded_;
+  std::optional<Registration> registration_;
   std::chrono::steady_clock::time_point next_renewal_;
 };
 
-/// As "12 values, the final status and 2 files"; empty if nothing waits. Throws Error.
+/// Why entries wait although `catch_up` has returned.
+inline constexpr const char* kHeldBackReason = "it answers 500 to some entries";
+
+/// As "3 parameters, 12 metric values"; empty if nothing waits. Throws Error.
 [[nodiscard]] std::string describe_unsent(const Spool& spool);
 
 }  // namespace lockstep::mlflow

@@ -18,7 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMostSummaryBytes = std::size_t{64} << 20U;
 constexpr std::chrono::seconds kPatienceForSync{8};
 
 void add_params(PairList& params, const Hyperparameters& values) {
@@ -83,11 +82,10 @@ Ended describe_end(const Path& run_dir, RunStatus status, const std::string& reg
   }
   if (status != RunStatus::kFinished) return ended;
   ended.status = "FINISHED";
-  if (!exists(run_dir / kModelFile) || !exists(run_dir / "summary.json")) return ended;
+  ended.weights_sha256 = finished_run_hash(run_dir);
+  if (ended.weights_sha256.empty()) return ended;
   ended.files.emplace_back(kModelFile);
   ended.register_as = register_as;
-  const auto summary = parse_shallow_json(read_file(run_dir / "summary.json", kMostSummaryBytes));
-  if (summary.contains("weights_sha256")) ended.weights_sha256 = summary["weights_sha256"].dump();
   return ended;
 }
 
@@ -172,9 +170,17 @@ class MlflowLogger final : public Logger {
   }
 
   void prepare(const Spool& spool, const LoggedRun& run) const {
-    if (replaces_earlier_run(spool, run)) spool.clear();
+    if (replaces_earlier_run(spool, run)) {
+      if (!describe_unsent(spool).empty()) {
+        spool.set_aside();
+        console::info(fmt::format("the last training's unsent MLflow entries are kept for `{}`",
+                                  spool.sync_command()));
+      }
+      spool.clear();
+    }
     SpoolState state = spool.load_state();
     if (server_) state.tracking_uri = server_->uri;
+    if (!workspace_from(env_).empty()) state.workspace = workspace_from(env_);
     Target target = target_from(env_);
     // The steps of two fits would run into each other. An Azure ML job has just the one run.
     const bool is_further_fit = Path(run.name).has_parent_path();

@@ -6,7 +6,7 @@
 #include "base/net/http.h"
 #include "base/os/environment.h"
 
-/// What MLflow's own environment variables say.
+/// What MLflow's own environment variables and its credentials file say.
 namespace lockstep::mlflow {
 
 inline constexpr const char* kUriVariable = "MLFLOW_TRACKING_URI";
@@ -18,11 +18,19 @@ struct Server {
   http::Credentials credentials{};
   http::Tls tls{};
   std::chrono::seconds patience{30};
+  std::string workspace{};
+  bool follows_redirects = true;
+  /// Like `base`, for the model registry. Empty if MLFLOW_REGISTRY_URI names no server.
+  std::string registry_base{};
+  http::Credentials registry_credentials{};
 };
 
 /// Nothing if MLFLOW_TRACKING_URI is unset or blank. Throws UsageError if it is no server's
 /// address.
 [[nodiscard]] std::optional<Server> server_from(const Environment& env);
+
+/// From MLFLOW_WORKSPACE. Empty if there is none.
+[[nodiscard]] std::string workspace_from(const Environment& env);
 
 /// Where a run is to go. Any of these may be empty.
 struct Target {

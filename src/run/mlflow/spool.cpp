@@ -8,6 +8,7 @@
 #include "base/shell_word.h"
 #include "run/files/append_lines.h"
 #include "run/files/json_file.h"
+#include "run/io/file_io.h"
 
 namespace lockstep::mlflow {
 
@@ -73,11 +74,56 @@ RunLock Spool::lock(std::chrono::milliseconds patience) const {
 void Spool::clear() const {
   save_state({});  // First, so that a crash in between has no new entry sent to the old run.
   replace_file(entries_file(), "");
+  replace_held_back({});
+}
+
+void Spool::set_aside() const {
+  const SpoolState state = load_state();
+  const Spool kept(earlier_folder() / std::to_string(state.start_time));
+  make_directories(kept.state_file().parent_path());
+  copy_file(entries_file(), kept.entries_file(), std::filesystem::copy_options::overwrite_existing);
+  sync_path(kept.entries_file());
+  kept.replace_held_back(held_back());
+  kept.save_state(state);  // Last, since it is what makes a spool exist.
+}
+
+std::vector<Spool> Spool::earlier() const {
+  std::vector<Spool> spools;
+  for (const std::string& name : list_names(earlier_folder())) {
+    if (const Spool spool(earlier_folder() / name); spool.exists()) spools.push_back(spool);
+  }
+  return spools;
+}
+
+void Spool::hold_back(const Entry& entry) const {
+  append_lines(held_file(), json_line(encode(entry)) + '\n');
+}
+
+std::vector<Entry> Spool::held_back() const {
+  std::vector<Entry> entries;
+  std::ifstream file(held_file(), std::ios::binary);
+  for (std::string line; std::getline(file, line);) {
+    if (auto entry = decode(line)) entries.push_back(std::move(*entry));
+  }
+  return entries;
+}
+
+void Spool::replace_held_back(const std::vector<Entry>& entries) const {
+  std::string lines;
+  for (const Entry& entry : entries) lines += json_line(encode(entry)) + '\n';
+  if (lines.empty()) {
+    remove(held_file());
+  } else {
+    replace_file(held_file(), lines);
+  }
 }
 
 SpoolState Spool::load_state() const {
   SpoolState state;
-  read_json_file(state_file(), kFormatVersion, [&](const Json& json) { state = json; });
+  read_json_file(state_file(), kFormatVersion, [&](const Json& json) {
+    state = json;
+    state.workspace = json.value("workspace", "");  // The first release had none.
+  });
   // A power cut may have taken entries that had been sent.
   std::error_code absent;
   const std::uint64_t size = file_size(entries_file(), absent);
@@ -87,7 +133,9 @@ SpoolState Spool::load_state() const {
 
 void Spool::save_state(const SpoolState& state) const {
   make_directories(state_file().parent_path());
-  write_json_file(state_file(), kFormatVersion, state);
+  Json json = state;
+  json["workspace"] = state.workspace;
+  write_json_file(state_file(), kFormatVersion, std::move(json));
 }
 
 void Spool::append(const Entry& entry) const {

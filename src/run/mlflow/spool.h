@@ -33,7 +33,7 @@ struct Ended {
   std::string status{};
   std::vector<std::string> files{};  ///< Names in the run directory.
   std::string register_as{};
-  std::string weights_sha256{};  ///< So that the same model is registered once.
+  std::string weights_sha256{};  ///< As in summary.json, to notice if training has since gone on.
 };
 
 using Entry = std::variant<Began, Measured, Ended>;
@@ -49,7 +49,8 @@ struct SpoolState {
   Keys keys{};                                   ///< Of metrics and parameters.
   std::map<std::string, std::string> params{};   ///< By key, as first sent.
   std::map<std::string, std::string> changed{};  ///< The later values, which became tags.
-  std::string registered{};                      ///< The model's name and hash.
+  std::string registered{};  ///< The model's name and what identifies its weights.
+  std::string workspace{};
 };
 
 /// One thread may append while another reads. Every call throws Error.
@@ -67,10 +68,19 @@ class Spool {
   [[nodiscard]] RunLock lock(std::chrono::milliseconds patience) const;
   /// Forgets the entries, and the run that they were for.
   void clear() const;
+  /// Copies this spool to one of `earlier`, which has none of the run's files.
+  void set_aside() const;
+  /// The spools that were set aside here, oldest first.
+  [[nodiscard]] std::vector<Spool> earlier() const;
 
   [[nodiscard]] SpoolState load_state() const;
   void save_state(const SpoolState& state) const;
   void append(const Entry& entry) const;
+
+  /// Entries that make the server fail wait apart, so that those after them can be sent.
+  void hold_back(const Entry& entry) const;
+  [[nodiscard]] std::vector<Entry> held_back() const;
+  void replace_held_back(const std::vector<Entry>& entries) const;
 
   struct Piece {
     std::vector<Entry> entries{};
@@ -93,6 +103,8 @@ class Spool {
 
  private:
   [[nodiscard]] Path entries_file() const { return run_dir_ / "mlflow" / "entries.jsonl"; }
+  [[nodiscard]] Path held_file() const { return run_dir_ / "mlflow" / "held-back.jsonl"; }
+  [[nodiscard]] Path earlier_folder() const { return run_dir_ / "mlflow" / "earlier"; }
   [[nodiscard]] Path state_file() const { return run_dir_ / "mlflow" / "state.json"; }
 
   Path run_dir_;

@@ -4,36 +4,78 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <thread>
 #include <vector>
 
+#include "base/console.h"
 #include "base/hash.h"
 #include "base/net/http.h"
+#include "base/secrets.h"
+#include "base/text.h"
 #include "vision/files/data_file.h"
 
 namespace lockstep {
 namespace {
 
+constexpr int kRetries = 5;
+constexpr int kMostDoublings = 3;
+constexpr std::chrono::seconds kLongestPauseAsked{600};
+
 [[noreturn]] void fail(const Download& download, std::string_view reason) {
-  throw Error(fmt::format("cannot download {}: {}", download.url, reason), download.remedy);
+  throw Error(fmt::format("cannot download {}: {}", redact("", download.url), reason),
+              download.remedy);
 }
 
+bool is_busy(long status) {
+  return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+}
+
+/// From the hub's `RateLimit: "api";r=0;t=55`, or else from Retry-After.
+std::chrono::seconds pause_asked(http::Reply& reply) {
+  std::string seconds = reply.headers["retry-after"];
+  const std::vector<std::string> limit = split(reply.headers["ratelimit"], ';');
+  if (limit.size() >= 3 && trim(limit[1]) == "r=0" && trim(limit[2]).starts_with("t=")) {
+    seconds = trim(limit[2]).substr(2);
+  }
+  return std::chrono::seconds(std::max<std::int64_t>(parse_int(seconds).value_or(0), 0));
+}
+
+/// A server that cannot be reached is not tried again, so that a node with no network says so soon.
 http::Reply request(const Download& download, const std::string& method) {
-  try {
-    return http::send({.method = method,
-                       .url = download.url,
-                       .credentials = {.bearer_token = download.bearer_token},
-                       .follow_redirects = method == "GET",
-                       .max_bytes = download.max_bytes,
-                       .patience = download.patience});
-  } catch (const http::NoReply& error) {
-    fail(download, error.what());
+  for (int retries = 0;; ++retries) {
+    std::chrono::milliseconds pause =
+        download.first_pause * (1 << std::min(retries, kMostDoublings));
+    std::string trouble;
+    try {
+      http::Reply reply = http::send({.method = method,
+                                      .url = download.url,
+                                      .credentials = {.bearer_token = download.bearer_token},
+                                      .follow_redirects = method == "GET",
+                                      .max_bytes = download.max_bytes,
+                                      .patience = download.patience});
+      if (!is_busy(reply.status)) return reply;
+      trouble = fmt::format("the server answered {}", reply.status);
+      const std::chrono::seconds asked = pause_asked(reply);
+      if (asked > kLongestPauseAsked) {
+        fail(download, fmt::format("{}, and asks for a pause of {} s", trouble, asked.count()));
+      }
+      pause = std::max<std::chrono::milliseconds>(pause, asked);
+    } catch (const http::NoReply& error) {
+      if (!error.was_cut_off) fail(download, error.what());
+      trouble = error.what();
+    }
+    if (retries == kRetries) fail(download, fmt::format("{} ({} tries)", trouble, retries + 1));
+    console::info(fmt::format("{}: {}; trying again in {:g} s", redact("", download.url), trouble,
+                              std::chrono::duration<double>(pause).count()));
+    std::this_thread::sleep_for(pause);
   }
 }
 
 std::string fetch(const Download& download) {
   http::Reply reply = request(download, "GET");
-  if (reply.status >= 400) fail(download, fmt::format("the server answered {}", reply.status));
+  if (reply.status >= 300) fail(download, fmt::format("the server answered {}", reply.status));
   return std::move(reply.body);
 }
 
@@ -57,7 +99,7 @@ void check_content(const Download& download, const Path& path) {
 
 Headers fetch_headers(const Download& download) {
   http::Reply reply = request(download, "HEAD");
-  return {reply.status, std::move(reply.headers)};
+  return {reply.status, std::move(reply.headers), std::move(reply.redirect)};
 }
 
 void download_file(const Download& download, const Path& destination) {

@@ -17,6 +17,8 @@ struct Download {
   std::chrono::seconds patience{8};  ///< For the connection, and for any silence after it.
   std::string remedy;                ///< What a failure tells the user to do.
   std::string bearer_token{};        ///< Never follows a redirect to another host.
+  /// Before a busy server or a broken transfer is tried again. It doubles, for five retries.
+  std::chrono::milliseconds first_pause{1000};
 };
 
 /// Fetches a file. `destination` appears whole and checked or not at all, and
@@ -26,10 +28,12 @@ void download_file(const Download& download, const Path& destination);
 struct Headers {
   long status = 0;
   std::map<std::string, std::string> fields;  ///< By name in lower case.
+  std::string redirect;                       ///< An absolute address, or empty.
 };
 
-/// The answer to a HEAD request, whatever its status; no redirect is followed. `patience` is for
-/// the answer, and connecting never takes more than a few seconds. Throws Error if there is none.
+/// The answer to a HEAD request, whatever its status once the server is not busy; no redirect is
+/// followed. `patience` is for the answer, and connecting never takes more than a few seconds.
+/// Throws Error if there is none.
 [[nodiscard]] Headers fetch_headers(const Download& download);
 
 }  // namespace lockstep

@@ -8,9 +8,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <mutex>
 #include <thread>
 
 #include "base/console.h"
+#include "base/net/http.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "vision/files/download.h"
 
@@ -18,7 +21,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::int64_t kMostBytes = std::int64_t{4} << 30U;
-constexpr int kMostRedirects = 5;
+constexpr int kMostRedirects = 10;
 constexpr std::chrono::minutes kLongestLockWait{10};
 constexpr const char* kOfflineRemedy =
     "run `lockstep train --prepare-only` with the same flags where there is a network, as on a "
@@ -55,8 +58,9 @@ struct Remote {
   Download download;
 };
 
-[[noreturn]] void refuse(const HubModel& model, const std::string& url, long status,
+[[noreturn]] void refuse(const HubModel& model, const std::string& address, long status,
                          const std::string& code) {
+  const std::string url = redact("", address);
   if (code == "RevisionNotFound") {
     throw UsageError(fmt::format("{} has no revision '{}'", model.repository, model.revision),
                      "name a branch, tag or commit after the @, or leave it out");
@@ -76,22 +80,58 @@ struct Remote {
               std::string("check HF_ENDPOINT and any proxy, and try again; or ") + kOfflineRemedy);
 }
 
+bool is_the_hub_itself(const std::string& url) {
+  return http::is_same_origin("https://huggingface.co", url) ||
+         http::is_same_origin("https://hf.co", url);
+}
+
+/// Follows redirects, as of a renamed model or from a mirror, up to the answer that describes the
+/// file. `download` is left with the address that gave it.
+Headers describe(Download& download) {
+  for (int redirects = 0;; ++redirects) {
+    Headers headers = fetch_headers(download);
+    if (headers.redirect.empty() || redirects == kMostRedirects) return headers;
+    const bool stays = http::is_same_origin(download.url, headers.redirect);
+    const bool leads_to_storage = headers.fields.contains("x-repo-commit") &&
+                                  (!stays || headers.fields.contains("x-linked-etag"));
+    if (leads_to_storage) return headers;
+    if (!stays && !(is_the_hub_itself(download.url) && is_the_hub_itself(headers.redirect))) {
+      download.bearer_token.clear();
+    }
+    download.url = headers.redirect;
+  }
+}
+
+/// The hub answers 401 to an expired token even for a public model, which needs none.
+Headers describe_without_token(Download& download, const HubModel& model) {
+  download.bearer_token.clear();
+  Headers headers = describe(download);
+  constexpr const char* kRemedy = "set HF_TOKEN to a valid token, or run `hf auth login`";
+  if (headers.status == 401 || headers.status == 403) {
+    throw UsageError(fmt::format("the hub refuses your token, which may have expired, and does not "
+                                 "give {} without one",
+                                 model.repository),
+                     fmt::format("check the name, and {}", kRemedy));
+  }
+  static std::once_flag warned;
+  std::call_once(warned, [&] {
+    console::warn(
+        fmt::format("the hub refuses your token; going on without it\n  fix: {}", kRemedy));
+  });
+  return headers;
+}
+
 Remote ask(const Hub& hub, const HubModel& model, const std::string& file) {
   Download download{.url = fmt::format("{}/{}/resolve/{}/{}", hub.endpoint, model.repository,
                                        with_slashes_as(model.revision, "%2F"), file),
                     .patience = hub.header_patience,
                     .remedy = kOfflineRemedy,
                     .bearer_token = hub.token};
-  const std::string origin =
-      hub.endpoint.substr(0, hub.endpoint.find('/', hub.endpoint.find("//") + 2));
-  Headers headers = fetch_headers(download);
-  auto& fields = headers.fields;
-  for (int redirects = 0; redirects < kMostRedirects && headers.status / 100 == 3; ++redirects) {
-    const std::string& location = fields["location"];
-    if (!location.starts_with('/') || location.starts_with("//")) break;  // Another host's.
-    download.url = origin + location;
-    headers = fetch_headers(download);
+  Headers headers = describe(download);
+  if (headers.status == 401 && !download.bearer_token.empty()) {
+    headers = describe_without_token(download, model);
   }
+  auto& fields = headers.fields;
 
   Remote remote{.commit = fields["x-repo-commit"], .download = download};
   if (fields["x-error-code"] == "EntryNotFound") return remote;
@@ -125,9 +165,9 @@ UniqueFd take_lock(const Path& file) {
 }
 
 /// One model's folder in the cache.
-class Shelf {
+class ModelCache {
  public:
-  Shelf(const Path& cache, const HubModel& model)
+  ModelCache(const Path& cache, const HubModel& model)
       : root_(cache / ("models--" + with_slashes_as(model.repository, "--"))),
         revision_(model.revision) {}
 
@@ -166,7 +206,7 @@ class Shelf {
     if (is_present(link)) return;
     const Path blob = root_ / "blobs" / remote.blob;
     if (!is_present(blob)) {
-      console::info("downloading " + remote.download.url);
+      console::info("downloading " + redact("", remote.download.url));
       download_file(remote.download, blob);
     }
     make_directories(link.parent_path());
@@ -209,16 +249,21 @@ Hub hub_from(const Environment& env) {
   };
   const Path home =
       path("HF_HOME", path("XDG_CACHE_HOME", variable(env, "HOME"), ".cache"), "huggingface");
-  const std::string offline = to_lower(trim(variable(env, "HF_HUB_OFFLINE")));
+  const auto is_on = [&](const char* name) {
+    const std::string value = to_lower(trim(variable(env, name)));
+    return value == "1" || value == "on" || value == "yes" || value == "true";
+  };
   Hub hub{.endpoint = variable(env, "HF_ENDPOINT"),
           .cache = path("HF_HUB_CACHE", home, "hub"),
           .token = std::string(trim(variable(env, "HF_TOKEN"))),
-          .offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true",
+          .offline = is_on("HF_HUB_OFFLINE"),
           .header_patience = patience("HF_HUB_ETAG_TIMEOUT"),
           .download_patience = patience("HF_HUB_DOWNLOAD_TIMEOUT")};
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
   if (hub.endpoint.empty()) hub.endpoint = "https://huggingface.co";
+  if (hub.token.empty()) hub.token = trim(variable(env, "HUGGING_FACE_HUB_TOKEN"));
   if (hub.token.empty()) hub.token = first_word(path("HF_TOKEN_PATH", home, "token"));
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) hub.token.clear();
   return hub;
 }
 
@@ -227,11 +272,11 @@ std::optional<Path> fetch_from_hub(const Hub& hub, const HubModel& model, const 
     throw UsageError("there is nowhere to keep " + model.repository + ", since HOME is not set",
                      "set HF_HOME");
   }
-  const Shelf shelf(hub.cache, model);
+  const ModelCache cache(hub.cache, model);
   HubModel pinned = model;  // So that all of a model's files are of one commit.
-  if (const std::string commit = shelf.commit(); !commit.empty()) {
-    if (is_present(shelf.entry(commit, file))) return shelf.entry(commit, file);
-    if (is_present(shelf.absence(commit, file))) return std::nullopt;
+  if (const std::string commit = cache.commit(); !commit.empty()) {
+    if (is_present(cache.entry(commit, file))) return cache.entry(commit, file);
+    if (is_present(cache.absence(commit, file))) return std::nullopt;
     pinned.revision = commit;
   }
   if (hub.offline) {
@@ -240,8 +285,8 @@ std::optional<Path> fetch_from_hub(const Hub& hub, const HubModel& model, const 
                 kOfflineRemedy);
   }
   const Remote remote = ask(hub, pinned, file);
-  if (is_hex(remote.commit, 40)) shelf.store(remote, file);
-  return remote.blob.empty() ? std::nullopt : std::optional(shelf.entry(remote.commit, file));
+  if (is_hex(remote.commit, 40)) cache.store(remote, file);
+  return remote.blob.empty() ? std::nullopt : std::optional(cache.entry(remote.commit, file));
 }
 
 }  // namespace lockstep

@@ -26,7 +26,15 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         hub.requests.append((self.command, self.path, self.headers["Authorization"]))
         name = self.path.rsplit("/", 1)[1]
-        if self.path.startswith("/cdn/"):
+        if trouble := hub.troubles.pop((self.command, name), None):
+            self.reply(*trouble)
+        elif self.headers["Authorization"] == "Bearer expired":
+            self.reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif self.path.startswith("/moved/"):
+            host = self.path.split("/")[2]
+            path = self.path.replace(f"/moved/{host}/", "/lab/net/")
+            self.reply(308, {"Location": f"http://{host}:{hub.server_port}{path}"})
+        elif self.path.startswith("/cdn/"):
             self.reply(200, {}, hub.tamper(hub.files[name]))
         elif self.path.startswith("/old/name/"):
             self.reply(307, {"Location": self.path.replace("/old/name/", "/lab/net/")})
@@ -69,6 +77,7 @@ def hub(weights, monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = {"model.safetensors": weights, "config.json": json.dumps(CONFIG).encode()}
         server.requests, server.etag, server.tamper = [], None, lambda body: body
+        server.troubles = {}  # An answer to give once, by method and file.
         for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
@@ -112,6 +121,37 @@ def test_a_prepared_cache_is_pythons_and_needs_no_network(hub, weights):
     write_colours("images", {"a": 1})
     assert len(predict("old/name@refs/pr/1", "images")) == 1
     assert hub.requests == []
+
+
+@pytest.mark.parametrize(("host", "token"), [("127.0.0.1", "Bearer made-up"), ("localhost", None)])
+def test_an_absolute_redirect_is_followed_and_the_token_stays_with_its_host(hub, host, token):
+    run(*PREPARE, f"moved/{host}", env={"HF_TOKEN": "made-up"}).expect(0)
+    assert downloads(hub) == 1
+    assert {sent for _, path, sent in hub.requests if path.startswith("/lab/")} == {token}
+
+
+def test_a_busy_hub_is_asked_again(hub):
+    hub.troubles = {
+        ("HEAD", "model.safetensors"): (429, {"RateLimit": '"resolvers";r=0;t=2'}),
+        ("GET", "config.json"): (503, {}),
+    }
+    result = run(*PREPARE, "lab/net").expect(0)
+    assert "429; trying again in 2 s" in result.out and not hub.troubles
+    assert try_to_load_from_cache("lab/net", "config.json", "hf/hub")
+
+
+def test_an_expired_token_still_gets_a_public_model(hub):
+    env = {"HF_TOKEN": "expired"}
+    assert run(*PREPARE, "lab/net", env=env).expect(0).err.count("refuses your token") == 1
+    assert downloads(hub) == 1
+    assert "refuses your token" in run(*PREPARE, "lab/private", env=env).expect(2).err
+
+
+def test_the_password_of_a_mirror_is_not_shown(hub):
+    env = {"HF_ENDPOINT": f"http://me:hunter2@127.0.0.1:{hub.server_port}"}
+    for model, exit_status in (("lab/net", 0), ("lab/other", 2)):
+        result = run(*PREPARE, model, env=env).expect(exit_status)
+        assert "hunter2" not in result.out + result.err
 
 
 def test_a_miss_with_no_network_names_the_remedy(hub):

@@ -3,6 +3,10 @@
 import contextlib
 import json
 import os
+import select
+import socket
+import socketserver
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -41,6 +45,32 @@ def csv_curves(run_dir):
     return curves
 
 
+class Relay(socketserver.ThreadingTCPServer):
+    """A way to a port on loopback that can be cut, which is far quicker than a server's restart."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.target, self.is_cut = ("127.0.0.1", port), False
+        self.uri = f"http://127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, near, _address):
+        with contextlib.suppress(OSError), socket.create_connection(self.target) as far:
+            other = {near: far, far: near}
+            while True:
+                source = select.select(list(other), [], [])[0][0]
+                data = source.recv(1 << 16)
+                if self.is_cut or not data:
+                    return
+                other[source].sendall(data)
+
+
 class MlflowServer(contextlib.ExitStack):
     def __init__(self, store):
         super().__init__()
@@ -54,10 +84,6 @@ class MlflowServer(contextlib.ExitStack):
         job = self.enter_context(Job(tracking_python(), *flags, env=QUIET, cwd=self.store))
         wait_until(lambda: job.process.poll() is not None or self.ask("/health"), 300)
         assert job.process.poll() is None, job.so_far().err
-
-    def stop(self):
-        self.close()
-        wait_until(lambda: not self.ask("/health"))
 
     def ask(self, path, post=None):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

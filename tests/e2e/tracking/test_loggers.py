@@ -7,12 +7,15 @@ import math
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
+from colour_folders import predict
 from harness import LOCKSTEP, SGD_MLP, Job, metric_rows, run, summary, train, wait_until
 from scenarios import command, play
 from sweeping import SWEEP, leaderboard
-from tracking_peers import MlflowServer, csv_curves, read_with
+from tracking_peers import MlflowServer, Relay, csv_curves, read_with
 
 EVERY_STEP = "--log-every-n-steps 1 --logger csv,tensorboard,mlflow"
 ODD_NAME = "=a,\"b\" <script>'損失'"
@@ -40,19 +43,19 @@ def assert_tensorboard_has_the_csv(run_dir):
     return read
 
 
-def test_a_two_rank_run_arrives_whole_though_the_server_stops_in_the_middle(server):
+def test_a_two_rank_run_arrives_whole_though_the_server_is_away_in_the_middle(server):
     flags = f"{EVERY_STEP} --devices 2 --max-steps 30 --variant gated --at-step 10"
-    env = logging_to(server, "outage")
-    with Job(*command("tracked", f"{flags} --register-model-as net"), env=env) as job:
+    words = command("tracked", f"{flags} --register-model-as net")
+    with Relay(server.port) as relay, Job(*words, env=logging_to(relay, "outage")) as job:
         wait_until(lambda: "MLflow run: " in job.so_far().out, 120)
-        server.stop()
+        relay.is_cut = True
         Path("go-10").touch()
         wait_until(lambda: "cannot log to MLflow" in job.so_far().err)
         wait_until(lambda: metric_rows("run")[-1]["step"] == "19")
         live = read_with("tensorboard", "run")
         assert live["pandas_columns"] == ["step", "epoch", "train_loss", "late", "val_loss"]
         assert live["scalars"]["late"][-1] == [19, 19]
-        server.start()
+        relay.is_cut = False
         Path("go-20").touch()
         Path("go-30").touch()
         result = job.wait().expect(0)
@@ -69,10 +72,60 @@ def test_a_two_rank_run_arrives_whole_though_the_server_stops_in_the_middle(serv
     }
     assert logged["params"]["database"] == "postgres://***@db/x"
     assert {"model.safetensors", "report.html", "summary.json"} <= logged["files"].keys()
-    for name, digest in logged["files"].items():
-        assert digest == hashlib.sha256(Path("run", name).read_bytes()).hexdigest()
-    ((model, source),) = logged["models"]
-    assert model == "net" and source.endswith("/artifacts/model.safetensors")
+    assert logged["files"] == {name: digest(Path("run", name)) for name in logged["files"]}
+    assert [name for name, _ in logged["models"]] == ["net"]
+
+
+def digest(file):
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+
+
+def test_each_registered_version_downloads_by_name_and_keeps_its_own_weights(server):
+    env, digests = logging_to(server, "versions"), []
+    for steps in (2, 4):
+        out = play("tracked", f"--max-steps {steps} --register-model-as m", env=env).expect(0).out
+        digests.append(digest("run/model.safetensors"))
+    assert "warning" not in play("tracked", "--max-steps 4 --register-model-as m", env=env).err
+    models = read_with("models", server.uri, ".", "models:/m/1", "models:/m/latest")
+    assert [model["files"]["model.safetensors"] for model in models] == digests
+    assert [(model["step"], model["flavors"]) for model in models] == [
+        (2, ["lockstep"]),
+        (4, ["lockstep"]),
+    ]
+    assert "weights of step 4 in MLflow as models:/m/2 (with no pyfunc flavor" in out
+    assert not server.ask("/api/2.0/mlflow/model-versions/get?name=m&version=3")
+
+
+@pytest.mark.parametrize(
+    "architectures", ["mlp cnn resnet18", pytest.param("resnet50", marks=pytest.mark.slow)]
+)
+def test_a_registered_classifier_predicts_in_python_as_lockstep_does(server, architectures):
+    random = np.random.default_rng(0)
+    for index, size in enumerate([(50, 37), (36, 61), (40, 40), (45, 70)]):
+        folder = Path("images", ("cat", ODD_NAME)[index % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        noise = Image.fromarray(random.integers(0, 256, (5, 5, 3), np.uint8))
+        noise.resize(size).save(folder / f"{index}.png")
+    names = architectures.split()
+    flags = "--train-images images --image-size 34 --max-steps 3 --enable-checkpointing false"
+    flags += " --optimizer sgd --learning-rate 0.0001 --threads 1"
+    for name in names:
+        more = f"--model-arch {name} --model-arch-pretrained false --register-model-as {name}"
+        train(name, *flags.split(), *more.split(), env=logging_to(server, "images"))
+    models = read_with("models", server.uri, "images", *(f"models:/{name}/1" for name in names))
+    for name, model in zip(names, models, strict=True):
+        rows = predict(name, "--top-k", 2, *sorted(Path("images").rglob("*.png")))
+        assert len({row["probabilities"][0] for row in rows}) == 4, "the images must matter"
+        for row, found in zip(rows, model["probabilities"], strict=True):
+            expected = dict(zip(row["classes"], row["probabilities"], strict=True))
+            assert found == pytest.approx(expected, abs=2e-3), name
+
+
+def test_a_workspace_is_refused_where_the_server_has_none(server):
+    play("tracked", "--max-steps 2 --logger mlflow").expect(0)
+    env = logging_to(server, "nowhere") | {"MLFLOW_WORKSPACE": "team"}
+    assert "it has no workspaces" in run(LOCKSTEP, "sync", "run", env=env).expect(1).err
+    assert not server.ask("/api/2.0/mlflow/experiments/get-by-name?experiment_name=nowhere")
 
 
 def test_a_killed_run_fails_and_then_goes_on_with_one_curve(server):
@@ -130,7 +183,9 @@ def test_artifacts_go_into_a_directory_that_the_server_names(server, scheme):
     flags = f"--max-steps 2 --register-model-as {scheme}"
     assert "warning" not in play("tracked", flags, env=logging_to(server, scheme)).expect(0).err
     (stored,) = store.glob("*/artifacts/model.safetensors")
-    assert stored.read_bytes() == Path("run/model.safetensors").read_bytes()
+    (description,) = store.glob("*/artifacts/*/MLmodel")
+    assert digest(stored) == digest(description.with_name("model.safetensors"))
+    assert digest(stored) == digest("run/model.safetensors")
 
 
 def test_a_programs_logger_gets_every_call_in_order_and_holds_nothing_up():
@@ -178,5 +233,4 @@ def test_a_sweeps_trials_are_nested_under_one_run(server):
     parent = runs[-1]
     assert parent["tags"]["best.learning_rate"] == "0.05"
     assert parent["metrics"]["best.val_loss"][-1] == [2, float(leaderboard()[0]["val_loss"])]
-    uploaded = hashlib.sha256(Path("s/leaderboard.csv").read_bytes()).hexdigest()
-    assert parent["files"] == {"leaderboard.csv": uploaded}
+    assert parent["files"] == {"leaderboard.csv": digest("s/leaderboard.csv")}

@@ -29,11 +29,11 @@ def undisturbed_weights(tmp_path_factory):
     return summary(run_dir)["weights_sha256"]
 
 
-@pytest.mark.parametrize("fault", ["503", "429", "nonsense", "silence", "lose-creation"])
+@pytest.mark.parametrize("fault", ["500", "503", "429", "nonsense", "silence", "lose-creation"])
 def test_an_outage_gives_one_warning_and_loses_nothing(fault, undisturbed_weights):
     flags = f"{EVERY_STEP} --variant gated --at-step 12"
     with Stub(fault) as stub:
-        env = {"MLFLOW_TRACKING_URI": stub.uri, "MLFLOW_HTTP_REQUEST_TIMEOUT": 2}
+        env = {"MLFLOW_TRACKING_URI": stub.uri, "MLFLOW_HTTP_REQUEST_TIMEOUT": 1}
         with Job(*command("tracked", flags), env=env) as job:
             wait_until(lambda: len(stub.requests) >= 2)
             stub.fault = None
@@ -78,20 +78,32 @@ def test_a_slow_delivery_that_spans_the_end_sends_nothing_twice():
     assert stub.statuses[-1] == "FINISHED"
 
 
-def test_the_end_waits_under_30_s_for_a_silent_server_and_sync_sends_the_rest():
+@pytest.mark.parametrize(
+    ("ending", "exit_status", "seconds"),
+    [
+        ("--variant throw --at-rank 0 --at-step 1290", 1, 10),
+        pytest.param("--devices 2 --timeout 15", 0, 30, marks=pytest.mark.slow),
+    ],
+)
+def test_the_end_does_not_wait_long_for_a_silent_server_and_sync_sends_the_rest(
+    ending, exit_status, seconds
+):
     with Stub("silence") as stub:
         env = {"MLFLOW_TRACKING_URI": stub.uri}
-        flags = "--log-every-n-steps 1 --max-steps 1300 --samples 400 --devices 2 --timeout 15"
-        result = play("tracked", flags, env=env).expect(0)
-        assert time.time() - Path("run/summary.json").stat().st_mtime < 30
+        flags = f"--log-every-n-steps 1 --max-steps 1300 --samples 400 {ending}"
+        result = play("tracked", flags, env=env).expect(exit_status)
+        assert time.time() - Path("run/summary.json").stat().st_mtime < seconds
         values = sum(map(len, csv_curves("run").values()))
         assert values > 2500
-        assert f"{values} metric values" in result.err and "lockstep sync run" in result.err
+        # After a failure, its cause stays the last word on the terminal.
+        said = Path("run/logs/rank-0.log").read_text() if exit_status else result.err
+        assert f"{values} metric values" in said and "lockstep sync run" in said
         stub.fault = None
         run(LOCKSTEP, "sync", "run").expect(0)
     assert stub.metrics == csv_curves("run")
     assert max(len(batch.get("metrics", [])) for batch in stub.batches) <= 1000
-    assert stub.files["model.safetensors"] == Path("run/model.safetensors").read_bytes()
+    last = "summary.json" if exit_status else "model.safetensors"
+    assert stub.files[last] == Path("run", last).read_bytes()
 
 
 def test_a_server_that_is_down_at_the_start_gets_all_with_the_next_start():
@@ -149,7 +161,8 @@ def test_credentials_are_sent_and_never_shown():
         assert_nowhere(secret, refused, accepted)
 
 
-def test_azure_ml_joins_the_jobs_run_renews_its_token_and_keeps_its_limits():
+@pytest.mark.parametrize("api", ["v1.0", "v2.0"])
+def test_azure_ml_joins_the_jobs_run_renews_its_token_and_keeps_its_limits(api):
     require_program("openssl")
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=stub"
     request += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
@@ -157,11 +170,12 @@ def test_azure_ml_joins_the_jobs_run_renews_its_token_and_keeps_its_limits():
     Path("both.pem").write_text(Path("key.pem").read_text() + Path("cert.pem").read_text())
     with Stub(certificate="both.pem") as stub:
         env = {
-            "MLFLOW_TRACKING_URI": stub.uri,
+            "MLFLOW_TRACKING_URI": stub.uri.replace("v1.0", api),
             "MLFLOW_TRACKING_TOKEN": "first-token",
             "MLFLOW_TRACKING_SERVER_CERT_PATH": "cert.pem",
             "MLFLOW_RUN_ID": "r1",
         }
+        stub.lose_answer = lambda path, _: path.startswith("/blobs/")
         flags = f"{EVERY_STEP} --variant wide --register-model-as m"
         result = play("tracked", flags, env=env).expect(0)
     assert not stub.created and stub.statuses[-1] == "FINISHED"
@@ -173,10 +187,10 @@ def test_azure_ml_joins_the_jobs_run_renews_its_token_and_keeps_its_limits():
     assert all(points == curves[name] for name, points in stub.metrics.items())
     assert max(len(batch.get("params", [])) for batch in stub.batches) == 100
     assert max(len(batch.get("metrics", [])) for batch in stub.batches) <= 250
-    assert not stub.files and Path("outputs/report.html").exists()
+    assert Path("outputs/report.html").exists()
     assert Path("outputs/model.safetensors").exists()
-    assert stub.models[0]["source"].endswith("/outputs/model.safetensors")
-    for secret in ("first-token", "renewed-token"):
+    assert [model["files"] for model in stub.models] == [{"MLmodel", "model.safetensors"}]
+    for secret in ("first-token", "renewed-token", "made-up-signature"):
         assert_nowhere(secret, result)
 
 

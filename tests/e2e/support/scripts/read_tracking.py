@@ -1,5 +1,6 @@
 """Prints as JSON what other programs' own readers make of a run. Runs in the tracking Python."""
 
+import base64
 import hashlib
 import json
 import sys
@@ -23,6 +24,7 @@ def read_mlflow(uri, experiment):
             files = {
                 file.path: digest(client.download_artifacts(run_id, file.path, scratch))
                 for file in client.list_artifacts(run_id)
+                if not file.is_dir
             }
         history = {key: client.get_metric_history(run_id, key) for key in run.data.metrics}
         versions = client.search_model_versions(f"run_id = '{run_id}'")
@@ -38,6 +40,33 @@ def read_mlflow(uri, experiment):
             }
         )
     return runs
+
+
+def read_models(uri, images, *names):
+    """Each model by its name alone, and what it makes of the images if it is a Python function."""
+    import mlflow
+    import numpy
+    import pandas
+    from PIL import Image
+
+    mlflow.set_tracking_uri(uri)
+    paths = sorted(Path(images).rglob("*.png"))
+    models = []
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(mlflow.artifacts.download_artifacts(name, dst_path=scratch))
+            model = {"files": {f.name: digest(f) for f in folder.iterdir() if f.is_file()}}
+            info = mlflow.models.get_model_info(name)
+            model |= {"flavors": sorted(info.flavors), "step": info.metadata["step"]}
+        if "python_function" in info.flavors:
+            loaded = mlflow.pyfunc.load_model(name)
+            table = loaded.predict(paths)
+            served = [base64.encodebytes(path.read_bytes()).decode() for path in paths]
+            assert table.equals(loaded.predict(pandas.DataFrame({"image": served})))
+            assert table.equals(loaded.predict([numpy.array(Image.open(path)) for path in paths]))
+            model["probabilities"] = table.to_dict("records")
+        models.append(model)
+    return models
 
 
 def read_tensorboard(run_dir):
@@ -59,5 +88,5 @@ def read_tensorboard(run_dir):
     }
 
 
-reader = {"mlflow": read_mlflow, "tensorboard": read_tensorboard}[sys.argv[1]]
-print(json.dumps(reader(*sys.argv[2:])))
+readers = {"mlflow": read_mlflow, "models": read_models, "tensorboard": read_tensorboard}
+print(json.dumps(readers[sys.argv[1]](*sys.argv[2:])))

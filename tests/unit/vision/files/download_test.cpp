@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "base/net/http.h"
 #include "vision/files/dataset_files.h"
 #include "vision/files/file_server.h"
 #include "vision/files/fixtures.h"
@@ -15,7 +16,8 @@ Download request_for(const std::string& url) {
           .sha256 = sha256_hex(counting(5000)),
           .max_bytes = 6000,
           .patience = std::chrono::seconds(30),
-          .remedy = "REMEDY"};
+          .remedy = "REMEDY",
+          .first_pause = std::chrono::milliseconds(1)};
 }
 
 std::ptrdiff_t entries_in(const Path& directory) {
@@ -54,6 +56,35 @@ TEST(Download, AFailureGivesItsReasonAndLeavesNothing) {
     EXPECT_THAT([&] { download_file(download, scratch / "file"); },
                 fails_with<Error>(download.url, reason, "REMEDY"));
     EXPECT_EQ(entries_in(scratch.path()), 0) << path;
+  }
+}
+
+TEST(Download, TriesABusyServerAgainButNotForEver) {
+  const Scratch scratch;
+  const std::map<std::string, std::pair<std::string, int>> cases{
+      {"HTTP/1.0 503 Busy\r\n\r\n", {"answered 503 (6 tries)", 6}},
+      {FileServer::ok(counting(5000)).substr(0, 100), {"(6 tries)", 6}},
+      {"HTTP/1.0 429 Slow\r\nRetry-After: 86400\r\n\r\n", {"a pause of 86400 s", 1}},
+      {"HTTP/1.0 429 Slow\r\nRateLimit: \"api\";r=0;t=999\r\n\r\n", {"a pause of 999 s", 1}},
+      {"HTTP/1.0 403 No\r\n\r\n", {"answered 403", 1}},
+      {"HTTP/1.0 302 Found\r\nLocation: /f\r\n\r\n", {"redirects more than 10 times", 11}},
+      {"HTTP/1.0 302 Found\r\nLocation: file:///absent\r\n\r\n", {"answered 302", 1}}};
+  for (const auto& [response, expected] : cases) {
+    const FileServer server(std::map<std::string, std::string>{{"/f", response}});
+    const Download download = request_for(server.url() + "/f");
+    EXPECT_THAT([&] { download_file(download, scratch / "file"); },
+                fails_with<Error>(expected.first));
+    EXPECT_EQ(server.requests(), expected.second) << response;
+  }
+}
+
+TEST(Http, CredentialsStayWithTheirOrigin) {
+  for (const char* same : {"http://HUB.test/b", "http://hub.test:80/", "https://hub.test/a"}) {
+    EXPECT_TRUE(http::is_same_origin("http://hub.test/a", same)) << same;
+  }
+  for (const char* other : {"http://hub.test/", "https://hub.test:8443/", "https://a.hub.test/",
+                            "https://hub.test@other.test/", "https://hub.test.other.test/", ""}) {
+    EXPECT_FALSE(http::is_same_origin("https://hub.test/a", other)) << other;
   }
 }
 
