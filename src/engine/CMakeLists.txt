@@ -1,4 +1,4 @@
-lockstep_wing(engine USES base cluster LINKS lockstep_torch)
+lockstep_wing(engine USES base options cluster LINKS lockstep_torch)
 
 # These are compiled with flags of their own, or only for some builds of LibTorch.
 set(vectorised comm/vector_kernels.cpp kernels/loops.cpp)
@@ -7,7 +7,9 @@ set(alternatives comm/cuda.cpp comm/no_cuda.cpp
 lockstep_folders(lockstep_engine comm data optim kernels HOT EXCEPT ${vectorised} ${alternatives})
 
 target_sources(lockstep_engine PRIVATE ${vectorised})
-set_source_files_properties(comm/vector_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+# No fused multiply-adds, or ranks with AVX-512 and ranks with AVX2 would round updates differently.
+set_source_files_properties(comm/vector_kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-math-errno;-ffp-contract=off")
 set_source_files_properties(kernels/loops.cpp PROPERTIES COMPILE_OPTIONS -O3)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(lockstep_engine PRIVATE kernels/wide/avx2.cpp kernels/wide/avx512.cpp)

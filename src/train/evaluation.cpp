@@ -50,14 +50,15 @@ bool visit(Context& context, const Pass& pass, const Sources& data, int index,
       return false;
     }
     feed->begin_step();
-    for (std::int64_t round = 0;; ++round) {
+    while (true) {
       context.enter(pass.phase);
       std::optional<MicroBatch> micro = feed->next();
       if (!micro) break;
       micro->batch.dataloader_idx = index;
       seed_global_generator({context.seed, kSeedEvaluation, index, step, micro->slot});
       context.recorder.set_batch(&micro->batch, data.all().size() > 1);
-      context.collective_scheduler.begin_round((index * kMostSteps + step) * kMostRounds + round);
+      context.collective_scheduler.begin_round((index * kMostSteps + step) * kMostRounds +
+                                               micro->round);
       const Autocast precision(context.device, context.options.precision);
       pass.step(micro->batch);
       context.recorder.set_batch(nullptr);

@@ -197,6 +197,7 @@ class FitLoop {
       before = copy_model_and_hook_state(context_, std::move(model));
     }
     if (validates_ && !run_validation(context_, validation_, batching_)) {
+      optimizers().agreement().check();
       assign_state(*context_.module, before.model);
       if (may_be_saved) saver_->freeze_hook_state(std::move(before.state));
       return false;
@@ -271,6 +272,7 @@ class FitLoop {
       context_.progress->line(position_.step, position_.last_step_epoch(), context_.scores.fresh);
     }
     checkpoints_.finish_writing();
+    optimizers().agreement().check();
     optimizers().make_model_whole();
     context_.call(LOCKSTEP_HOOK(on_train_end));
 

@@ -49,6 +49,10 @@ RunRecord describe_run(const detail::Context& context, const Sources& train,
   fixed["the training data"] = describe_sources(train);
   fixed["the optimizer"] = optimizers.describe_optimizers();
   fixed["the schedule"] = optimizers.describe_schedules();
+  if (context.options.sync_batchnorm) {
+    fixed["batch norm's batch (at most ranks x --micro-batch-size)"] =
+        std::to_string(batching.joint);
+  }
   if (context.options.deterministic) {
     fixed["the micro-batch size"] = std::to_string(batching.micro);
     fixed["the number of threads"] = std::to_string(context.session.cpus().threads);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "options/strategy.h"
 #include "train/step/training_step.h"
 
 namespace lockstep {
@@ -74,6 +75,13 @@ void Module::manual_backward(int optimizer, const torch::Tensor& loss, bool reta
 void Module::manual_step(int optimizer) { manual_steps(context(), "manual_step").step(optimizer); }
 
 torch::Tensor Module::gather_batch(const torch::Tensor& rows) {
+  const TrainerOptions& options = context().options;
+  if (options.deterministic && strategy_named(options.strategy).batch_is_a_nodes) {
+    throw UsageError(
+        "gather_batch cannot join a node's batch under --deterministic, whose micro-batches are "
+        "independent",
+        "leave --deterministic out");
+  }
   return context().batch_gather ? (*context().batch_gather)(rows) : rows;
 }
 

@@ -1,6 +1,7 @@
 # One program, written against the public API, that the tests in e2e/ run in many ways.
 add_executable(scenario main.cpp data_scenarios.cpp fault_scenarios.cpp metric_scenarios.cpp
-                        logger_scenarios.cpp optimizer_scenarios.cpp resume_scenarios.cpp strategy_scenarios.cpp)
+                        logger_scenarios.cpp numeric_scenarios.cpp optimizer_scenarios.cpp
+                        resume_scenarios.cpp strategy_scenarios.cpp)
 lockstep_compile_settings(scenario)
 target_link_libraries(scenario PRIVATE lockstep::lockstep)
 lockstep_use_torch_pch(scenario)

@@ -25,6 +25,7 @@ Scenarios data_scenarios();
 Scenarios fault_scenarios();
 Scenarios logger_scenarios();
 Scenarios metric_scenarios();
+Scenarios numeric_scenarios();
 Scenarios optimizer_scenarios();
 Scenarios resume_scenarios();
 Scenarios strategy_scenarios();

@@ -5,7 +5,34 @@
 
 #include <algorithm>
 
+#include "options/strategy.h"
+
 namespace lockstep {
+namespace {
+
+Batching cut_global_batch(const TrainerOptions& options, int world_size, std::int64_t global) {
+  const std::int64_t accumulate = options.accumulate_grad_batches;
+  const std::int64_t batch = divide_up(global, accumulate);
+  std::int64_t micro = options.deterministic ? batch : divide_up(batch, world_size);
+  if (options.micro_batch_size) {
+    micro = std::min(micro, *options.micro_batch_size);
+  } else if (options.deterministic) {
+    micro = std::min(micro, std::clamp<std::int64_t>(divide_up(global, 4), 2, 32));
+  }
+  // Resumed on fewer ranks, each takes more micro-batches rather than more memory. Synchronised
+  // batch norm would then see fewer samples.
+  if (options.batch_size && !options.sync_batchnorm) micro = std::min(micro, *options.batch_size);
+  const bool is_joint =
+      !options.deterministic &&
+      (options.sync_batchnorm || strategy_named(options.strategy).batch_is_a_nodes);
+  return {.global = global,
+          .micro = micro,
+          .batches_per_step = accumulate,
+          .joint = is_joint ? std::min(batch, micro * world_size) : 0};
+}
+
+}  // namespace
+
 Range part_of(Range whole, std::int64_t index, std::int64_t parts) {
   return {whole.begin + divide_up(index * whole.size(), parts),
           whole.begin + divide_up((index + 1) * whole.size(), parts)};
@@ -19,21 +46,53 @@ std::int64_t Batching::samples_in(std::int64_t batches) const {
   return divide_up(batches * global, batches_per_step);
 }
 
-Batching choose_batching(const TrainerOptions& options, int world_size,
-                         std::optional<std::int64_t> recorded_global) {
-  const std::int64_t accumulate = options.accumulate_grad_batches;
-  const std::int64_t sharers = accumulate * (options.deterministic ? 1 : world_size);
-  const std::int64_t global = recorded_global.value_or(
-      options.global_batch_size.value_or(options.batch_size.value_or(kDefaultBatch) * sharers));
-  std::int64_t micro = divide_up(global, sharers);
-  if (options.micro_batch_size) {
-    micro = std::min(micro, *options.micro_batch_size);
-  } else if (options.deterministic) {
-    micro = std::min(micro, std::clamp<std::int64_t>(divide_up(global, 4), 2, 32));
+std::int64_t Batching::slot_count(std::int64_t samples) const {
+  if (joint == 0) return micro_batches(samples);
+  return divide_up(samples, joint) * micro_batches(std::min(samples, joint));
+}
+
+std::vector<Slot> Batching::slots_of(int rank, int world_size, std::int64_t samples) const {
+  std::vector<Slot> slots;
+  const std::int64_t rounds = joint == 0 ? 1 : divide_up(samples, joint);
+  for (std::int64_t round = 0; round < rounds; ++round) {
+    const Range shared = part_of({0, samples}, round, rounds);
+    const std::int64_t parts = micro_batches(shared.size());
+    const Range mine = part_of({0, parts}, rank, world_size);
+    for (std::int64_t part = mine.begin; part < mine.end; ++part) {
+      // A rank has at most one part of a joint round. Otherwise, each of its parts is a round.
+      slots.push_back({.samples = part_of(shared, part, parts),
+                       .number = part * rounds + round,
+                       .round = round + part - mine.begin});
+    }
   }
-  // Resumed on fewer ranks, each takes more micro-batches rather than more memory.
-  if (options.batch_size) micro = std::min(micro, *options.batch_size);
-  return {.global = global, .micro = micro, .batches_per_step = accumulate};
+  return slots;
+}
+
+Batching choose_batching(const TrainerOptions& options, int world_size) {
+  const std::int64_t sharers =
+      options.accumulate_grad_batches * (options.deterministic ? 1 : world_size);
+  return cut_global_batch(
+      options, world_size,
+      options.global_batch_size.value_or(options.batch_size.value_or(kDefaultBatch) * sharers));
+}
+
+Batching continue_batching(const TrainerOptions& options, int world_size, const Batching& before,
+                           int world_size_before) {
+  Batching batching = cut_global_batch(options, world_size, before.global);
+  if (batching.joint > 0) {
+    // ddp2 joins the samples of a node, which the options fix on any number of nodes.
+    const bool joins_by_node = options.strategy == "ddp2" && !options.sync_batchnorm;
+    if (joins_by_node && world_size != world_size_before) return batching;
+    const std::int64_t joint_before =
+        before.joint > 0 ? before.joint : before.micro * world_size_before;
+    batching.joint = std::min(batching.joint, joint_before);
+    batching.micro = divide_up(batching.joint, world_size);
+  } else if (!options.micro_batch_size) {
+    // No more memory than before and, on as many ranks, the very same cut.
+    const bool same_cut = options.deterministic || world_size == world_size_before;
+    batching.micro = same_cut ? before.micro : std::min(batching.micro, before.micro);
+  }
+  return batching;
 }
 
 std::optional<std::int64_t> limit_batches(const BatchLimit& limit,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace lockstep {
 
@@ -24,24 +25,42 @@ struct Range {
 /// empty only if `whole` is.
 [[nodiscard]] Range part_of(Range whole, std::int64_t index, std::int64_t parts);
 
+/// One micro-batch of a step.
+struct Slot {
+  Range samples;            ///< Counted from the step's first.
+  std::int64_t number = 0;  ///< Among the step's micro-batches on all ranks.
+  std::int64_t round = 0;   ///< Ranks' micro-batches of the same round run side by side.
+};
+
 /// How samples are grouped. A step takes `global` of them, cut into as few micro-batches of at most
 /// `micro` as will do, and these are dealt to the ranks in order.
 struct Batching {
   std::int64_t global = 1;
   std::int64_t micro = 1;
   std::int64_t batches_per_step = 1;  ///< accumulate_grad_batches
+  /// Above 0 if ranks see each other's samples, as with --sync-batchnorm and dp. A step is then
+  /// first cut into rounds of at most so many samples, and each round is cut among the ranks. So
+  /// which samples meet does not depend on the number of ranks. At most `micro` times that number.
+  std::int64_t joint = 0;
 
   [[nodiscard]] std::int64_t micro_batches(std::int64_t samples) const {
     return divide_up(samples, micro);
   }
+  /// A bound on the slots' numbers in a step of `samples`.
+  [[nodiscard]] std::int64_t slot_count(std::int64_t samples) const;
+  /// The micro-batches that `rank` takes in such a step, in order.
+  [[nodiscard]] std::vector<Slot> slots_of(int rank, int world_size, std::int64_t samples) const;
   /// Limits and intervals count batches, as in Lightning: a step's share of all ranks' samples.
   [[nodiscard]] std::int64_t batches_in(std::int64_t samples) const;
   [[nodiscard]] std::int64_t samples_in(std::int64_t batches) const;
 };
 
-/// `recorded_global` is a resumed run's global batch, which it keeps on any number of ranks.
-[[nodiscard]] Batching choose_batching(const TrainerOptions& options, int world_size,
-                                       std::optional<std::int64_t> recorded_global = {});
+[[nodiscard]] Batching choose_batching(const TrainerOptions& options, int world_size);
+
+/// For a resumed run, which keeps its global batch on any number of ranks. It keeps the samples
+/// that ranks see jointly too, if --micro-batch-size allows, and otherwise takes no more memory.
+[[nodiscard]] Batching continue_batching(const TrainerOptions& options, int world_size,
+                                         const Batching& before, int world_size_before);
 
 /// How many of `available` batches `limit` allows; nothing where neither sets a bound. Throws
 /// UsageError, naming `flag`, for a fraction of a stream or one that rounds down to no batch.

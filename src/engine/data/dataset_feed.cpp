@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include <span>
+
 #include "base/hash.h"
 #include "engine/data/epoch_order.h"
 #include "engine/data/loader.h"
@@ -55,21 +57,24 @@ class DatasetFeed final : public Feed {
         order_(order_of(dataset, options_)),
         positions_(positions_left(dataset, options_)),
         steps_(divide_up(positions_.size(), options_.batching.global)),
-        per_step_(steps_ > 0 ? my_slots(0).size() : 0),
+        usual_slots_(my_slots(0)),
+        last_slots_(my_slots(steps_ - 1)),
+        reads_before_last_step_(std::max<std::int64_t>(steps_ - 1, 0) * std::ssize(usual_slots_)),
         loader_(dataset, options_, loader_threads(dataset, options_),
-                steps_ > 0 ? (steps_ - 1) * per_step_ + my_slots(steps_ - 1).size() : 0,
+                reads_before_last_step_ + std::ssize(last_slots_),
                 [this](std::int64_t index, SampleSeeds& seeds) { return read(index, seeds); }) {}
 
   StepShape begin_step() override {
-    const std::int64_t samples = positions_of(step_).size();
-    slots_left_ = my_slots(step_++);
-    return {.samples = samples, .slots = options_.batching.micro_batches(samples)};
+    const std::int64_t samples = positions_of(step_++).size();
+    slots_left_ = step_ < steps_ ? usual_slots_ : last_slots_;
+    return {.samples = samples, .slots = options_.batching.slot_count(samples)};
   }
 
   [[nodiscard]] std::optional<MicroBatch> next() override {
-    if (slots_left_.size() == 0) return std::nullopt;
-    const std::int64_t slot = slots_left_.begin++;
-    return MicroBatch{loader_.next(), slot, slots_left_.size() == 0};
+    if (slots_left_.empty()) return std::nullopt;
+    const Slot slot = slots_left_.front();
+    slots_left_ = slots_left_.subspan(1);
+    return MicroBatch{loader_.next(), slot.number, slots_left_.empty(), slot.round};
   }
 
   [[nodiscard]] bool has_more() const override { return step_ < steps_; }
@@ -80,18 +85,24 @@ class DatasetFeed final : public Feed {
     return {begin, std::min(positions_.end, begin + options_.batching.global)};
   }
 
-  [[nodiscard]] Range my_slots(std::int64_t step) const {
-    return part_of({0, options_.batching.micro_batches(positions_of(step).size())}, options_.rank,
-                   options_.world_size);
+  [[nodiscard]] std::vector<Slot> my_slots(std::int64_t step) const {
+    if (steps_ == 0) return {};
+    return options_.batching.slots_of(options_.rank, options_.world_size,
+                                      positions_of(step).size());
   }
 
-  /// This rank's micro-batch number `index`. Only the last step can differ from the first, and its
-  /// share may be the larger one.
+  /// The positions of this rank's micro-batch number `index`.
+  [[nodiscard]] Range positions_of_read(std::int64_t index) const {
+    const bool is_last_step = index >= reads_before_last_step_;
+    const std::int64_t step = is_last_step ? steps_ - 1 : index / std::ssize(usual_slots_);
+    const Slot& slot = is_last_step ? last_slots_[index - reads_before_last_step_]
+                                    : usual_slots_[index % std::ssize(usual_slots_)];
+    const std::int64_t first = positions_of(step).begin;
+    return {first + slot.samples.begin, first + slot.samples.end};
+  }
+
   Batch read(std::int64_t index, SampleSeeds& seeds) const {
-    const std::int64_t step = per_step_ == 0 ? steps_ - 1 : std::min(index / per_step_, steps_ - 1);
-    const Range all = positions_of(step);
-    const Range mine = part_of(all, my_slots(step).begin + index - step * per_step_,
-                               options_.batching.micro_batches(all.size()));
+    const Range mine = positions_of_read(index);
     std::vector<std::int64_t> indices(mine.size());
     for (std::int64_t i = 0; i < mine.size(); ++i) indices[i] = order_.sample_at(mine.begin + i);
     seeds.begin_batch(mine.begin);
@@ -112,9 +123,11 @@ class DatasetFeed final : public Feed {
   EpochOrder order_;
   Range positions_;
   std::int64_t steps_;
-  std::int64_t per_step_;
+  std::vector<Slot> usual_slots_;
+  std::vector<Slot> last_slots_;  // The last step may be short, and this rank's share of it larger.
+  std::int64_t reads_before_last_step_;
   std::int64_t step_ = 0;
-  Range slots_left_;
+  std::span<const Slot> slots_left_;
   Loader<Batch> loader_;  // Last, so that its threads end first.
 };
 

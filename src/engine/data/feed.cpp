@@ -24,21 +24,26 @@ std::optional<std::int64_t> size_of(const Source& source) {
 
 std::int64_t most_slots(const Source& source, const Batching& batching, int world_size) {
   if (const auto size = size_of(source)) {
-    return batching.micro_batches(std::min(*size, batching.global));
+    return batching.slot_count(std::min(*size, batching.global));
   }
   return world_size * stream_slots_per_rank(batching, world_size);
 }
 
-void SampleSeeds::begin_batch(std::int64_t position) {
-  if (on_training_thread_) seed_global_generator({seed_, kSeedCollate, epoch_, position});
-}
+void SampleSeeds::begin_batch(std::int64_t position) { seed_libtorch(kSeedCollate, position); }
 
 Random SampleSeeds::for_sample(std::int64_t position) {
-  if (on_training_thread_) {
-    drawn_ = global_generator_drawn();
-    seed_global_generator({seed_, kSeedSample, epoch_, position});
-  }
+  if (!private_generator_) drawn_ = global_generator_drawn();
+  seed_libtorch(kSeedSample, position);
   return Random(derive_seed({seed_, kSeedSample, epoch_, position}));
+}
+
+void SampleSeeds::seed_libtorch(SeedUse use, std::int64_t position) {
+  const std::initializer_list<std::int64_t> parts{seed_, use, epoch_, position};
+  if (private_generator_) {
+    private_generator_->seed(derive_seed(parts));
+  } else {
+    seed_global_generator(parts);
+  }
 }
 
 bool SampleSeeds::global_generator_drawn() const { return drawn_ || global_generator_was_used(); }

@@ -37,6 +37,7 @@ struct MicroBatch {
   Batch batch;
   std::int64_t slot = 0;   ///< Its index among the step's micro-batches on all ranks.
   bool ends_step = false;  ///< It is this rank's last of the step.
+  std::int64_t round = 0;  ///< Ranks' micro-batches of the same round run side by side.
 };
 
 struct StepShape {

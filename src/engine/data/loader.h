@@ -1,9 +1,12 @@
 #pragma once
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "engine/data/feed.h"
 #include "engine/data/prefetcher.h"
+#include "engine/data/private_generator.h"
+#include "engine/data/seeding.h"
 
 namespace lockstep {
 
@@ -11,19 +14,21 @@ namespace lockstep {
 class SampleSeeds {
  public:
   SampleSeeds(const FeedOptions& options, bool on_training_thread)
-      : seed_(options.seed),
-        epoch_(options.training_epoch.value_or(-1)),
-        on_training_thread_(on_training_thread) {}
+      : seed_(options.seed), epoch_(options.training_epoch.value_or(-1)) {
+    if (!on_training_thread) private_generator_.emplace();
+  }
 
-  /// On the training thread, these also seed the global generator.
+  /// These also seed the global generator, or what stands in for it on a loader thread.
   void begin_batch(std::int64_t position);
   [[nodiscard]] Random for_sample(std::int64_t position);
   [[nodiscard]] bool global_generator_drawn() const;
 
  private:
+  void seed_libtorch(SeedUse use, std::int64_t position);
+
   std::int64_t seed_;
   std::int64_t epoch_;
-  bool on_training_thread_;
+  std::optional<PrivateGenerator> private_generator_;
   bool drawn_ = false;
 };
 
@@ -32,7 +37,8 @@ void warn_of_global_generator();
 /// Reads items 0 to `count` - 1 in order, ahead of time where that is safe.
 ///
 /// The first item is always read on the training thread. If that drew from the global generator,
-/// all are: loader threads would race with dropout for its numbers, and no run would repeat.
+/// all are, since such a source may seed it or draw on a GPU too. Draws in later items alone get
+/// the same numbers on any thread, from a PrivateGenerator.
 template <typename Item>
 class Loader {
  public:
@@ -60,6 +66,7 @@ class Loader {
 
  private:
   void start_threads() {
+    PrivateGenerator::install();
     const auto read = [this](std::int64_t index) {
       SampleSeeds seeds(options_, false);
       return read_(index, seeds);

@@ -3,7 +3,9 @@
 #include <lockstep/random.h>
 
 #include <cmath>
+#include <mutex>
 #include <numbers>
+#include <utility>
 
 #include "base/hash.h"
 #include "engine/data/seeding.h"
@@ -12,9 +14,17 @@ namespace lockstep {
 namespace {
 
 at::Generator device_generator;
+// Both are guarded by the global generator's mutex.
+std::uint64_t last_global_seed = 0;
+std::int64_t program_seeds = 0;
 
 at::CPUGeneratorImpl& global_generator() {
   return *at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>();
+}
+
+void notice_program_seed() {
+  const std::uint64_t seed = global_generator().current_seed();
+  if (std::exchange(last_global_seed, seed) != seed) ++program_seeds;
 }
 
 }  // namespace
@@ -41,7 +51,10 @@ at::Generator Random::generator() {
 
 void seed_global_generator(std::initializer_list<std::int64_t> parts) {
   const std::uint64_t seed = derive_seed(parts);
+  const std::scoped_lock lock(global_generator().mutex_);
+  notice_program_seed();
   global_generator().set_current_seed(seed);
+  last_global_seed = seed;
   if (device_generator.defined()) device_generator.set_current_seed(seed);
 }
 
@@ -50,5 +63,11 @@ void also_seed_generator_of(c10::Device device) {
 }
 
 bool global_generator_was_used() { return global_generator().engine().data().next_ != 0; }
+
+std::int64_t count_program_seeds() {
+  const std::scoped_lock lock(global_generator().mutex_);
+  notice_program_seed();
+  return program_seeds;
+}
 
 }  // namespace lockstep

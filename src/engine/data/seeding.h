@@ -27,4 +27,7 @@ void also_seed_generator_of(c10::Device device);
 /// Whether the CPU's generator has been drawn from since it was last seeded.
 [[nodiscard]] bool global_generator_was_used();
 
+/// A count that rises whenever the program gives it a seed of its own. Any thread.
+[[nodiscard]] std::int64_t count_program_seeds();
+
 }  // namespace lockstep

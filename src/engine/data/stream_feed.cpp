@@ -73,8 +73,9 @@ class StreamReader {
 
   void fetch(SampleSeeds& seeds) {
     in_hand_.reset();
-    if (place_.samples >= limit_) return;
+    // Even past the limit, since this also seeds the collate that follows.
     Random random = seeds.for_sample(index_of(place_.samples));
+    if (place_.samples >= limit_) return;
     try {
       in_hand_ = stream_.next(random);
     } catch (...) {
@@ -119,7 +120,7 @@ class StreamFeed final : public Feed {
     place_ = std::move(piece.place);
     if (piece.batch.size() == 0) return std::nullopt;
     const std::int64_t slot = options_.rank * slots_per_rank_ + piece_++;
-    return MicroBatch{std::move(piece.batch), slot, ended_ || piece_ == pieces_};
+    return MicroBatch{std::move(piece.batch), slot, ended_ || piece_ == pieces_, piece_ - 1};
   }
 
   [[nodiscard]] bool has_more() const override { return !ended_; }

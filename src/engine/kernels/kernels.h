@@ -7,4 +7,7 @@ namespace lockstep::kernels {
 /// that runs repeat, and leaves the rest to LibTorch. Later calls do nothing.
 void install();
 
+/// Lets an LSTM run under autocast on any CPU. Later calls do nothing.
+void install_lstm_autocast();
+
 }  // namespace lockstep::kernels

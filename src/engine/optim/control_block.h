@@ -20,6 +20,7 @@ class ControlBlock {
     kMoreData,   ///< A rank has data for another step of this epoch.
     kNotFinite,  ///< The summed gradients are not finite.
     kUnchecked,  ///< A rank cannot vouch that they will be, so the sum must be looked at.
+    kRewritten,  ///< A rank has changed a parameter in place during its micro-batches.
     kFlagCount
   };
 

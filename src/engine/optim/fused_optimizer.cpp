@@ -32,7 +32,8 @@ struct Run {
   at::Tensor gradients;
   std::vector<at::Tensor> moments;
   GroupSettings settings;
-  std::int64_t step;  ///< From 1.
+  std::int64_t step;   ///< From 1.
+  bool on_one_thread;  ///< On every rank, since all must choose a kernel that rounds alike.
 };
 
 void require(bool holds, const char* name, double value, const char* rule) {
@@ -95,7 +96,7 @@ void update_on_one_thread(const AdamLike& adam, const Run& run) {
 
 template <typename AdamLike>
 void update(const AdamLike& adam, const Run& run) {
-  if (run.values.is_cpu() && run.values.scalar_type() == at::kFloat && at::get_num_threads() == 1) {
+  if (run.values.is_cpu() && run.values.scalar_type() == at::kFloat && run.on_one_thread) {
     return update_on_one_thread(adam, run);
   }
   const auto kernel = [](const auto&... arguments) {
@@ -109,6 +110,12 @@ void update(const AdamLike& adam, const Run& run) {
          at::scalar_tensor(run.step, run.values.options().dtype(at::kFloat)), run.settings.lr,
          adam.beta1, adam.beta2, run.settings.weight_decay, adam.eps, /*amsgrad=*/false,
          /*maximize=*/false);
+}
+
+/// Collective.
+bool all_have_one_thread(Group& ranks) {
+  const char* const mine = at::get_num_threads() == 1 ? "" : "several";
+  return ranks.link().first_nonempty("configure_optimizers", mine).empty();
 }
 
 /// Each parameter's group; `groups.size()` for those in none.
@@ -145,6 +152,7 @@ class FusedOptimizer final : public Optimizer {
       : algorithm_(algorithm),
         flat_(flat),
         ranks_(ranks),
+        on_one_thread_(all_have_one_thread(ranks)),
         names_(moment_names(algorithm)),
         group_of_(assign_groups(groups, flat.parameters())),
         steps_(flat.parameters().size()) {
@@ -269,7 +277,8 @@ class FusedOptimizer final : public Optimizer {
     Run run{.values = part(bucket.owned_values),
             .gradients = part(bucket.owned_gradients),
             .settings = {group.lr * factor_, group.weight_decay},
-            .step = steps_[first]};
+            .step = steps_[first],
+            .on_one_thread = on_one_thread_};
     for (const at::Tensor& moment : moments_[index]) run.moments.push_back(part(moment));
     update(algorithm_, run);
   }
@@ -277,6 +286,7 @@ class FusedOptimizer final : public Optimizer {
   Algorithm algorithm_;
   const FlatParameters& flat_;
   Group& ranks_;
+  bool on_one_thread_;
   std::vector<std::string> names_;
   std::vector<GroupSettings> groups_;
   std::vector<std::size_t> group_of_;

@@ -52,6 +52,8 @@ Snapshot FitSaver::capture() {
   const auto pending = context_.group.link().gather(
       "saving a checkpoint", context_.requests.finish_is_pending() ? "stop" : "");
   checkpoints_.finish_writing();
+  // An interrupted validation has compared them already, and has since restored rank 0's alone.
+  if (!hook_state_) optimizers_.agreement().check();
   optimizers_.save(snapshot);
   if (context_.group.rank() != 0) return snapshot;
 

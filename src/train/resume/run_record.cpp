@@ -13,7 +13,7 @@ namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, step, epoch, samples, batches, total_batches,
                                    validated_step, validation_due, epoch_end_due, stop_requested)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Batching, global, micro, batches_per_step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Batching, global, micro, batches_per_step, joint)
 
 namespace {
 
@@ -96,14 +96,7 @@ Batching resumed_batching(const TrainerOptions& options, int world_size, const R
     const Batching asked = choose_batching(options, world_size);
     if (asked.global != record.batching.global) return asked;
   }
-  Batching batching = choose_batching(options, world_size, record.batching.global);
-  if (!options.micro_batch_size) {
-    // No more memory than before and, on as many ranks, the very same cut.
-    const bool same_cut = options.deterministic || world_size == record.world_size;
-    batching.micro =
-        same_cut ? record.batching.micro : std::min(batching.micro, record.batching.micro);
-  }
-  return batching;
+  return continue_batching(options, world_size, record.batching, record.world_size);
 }
 
 void check_same_training(const FixedSettings& before, const FixedSettings& now,

@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "engine/kernels/kernels.h"
+
 namespace lockstep {
 
 /// Sets the arithmetic that a value of --precision means, on this thread, while it lives.
@@ -14,6 +16,7 @@ class Autocast {
         former_type_(at::autocast::get_autocast_dtype(device_)) {
     at::autocast::set_autocast_enabled(device_, precision != "32");
     if (precision == "32") return;
+    kernels::install_lstm_autocast();
     at::autocast::set_autocast_dtype(device_, precision == "16-mixed" ? at::kHalf : at::kBFloat16);
   }
   Autocast(const Autocast&) = delete;

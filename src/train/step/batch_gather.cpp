@@ -15,8 +15,6 @@ using torch::autograd::variable_list;
 
 constexpr std::int64_t kForward = 0;  // A backward pass's subject is its forward pass's operation.
 
-BatchGather* the_gather = nullptr;  // For backward passes, which autograd may run on any thread.
-
 std::int64_t row_bytes(const at::Tensor& rows) {
   return static_cast<std::int64_t>(rows.nbytes()) / std::max<std::int64_t>(rows.size(0), 1);
 }
@@ -24,40 +22,40 @@ std::int64_t row_bytes(const at::Tensor& rows) {
 }  // namespace
 
 struct BatchGather::Joined : torch::autograd::Function<Joined> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& rows) {
-    BatchGather& self = *the_gather;
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& rows, BatchGather* gather) {
+    BatchGather& self = *gather;
     self.outgoing_.assign(self.group_.size(), rows.contiguous());
     self.collective_scheduler_.ask(CollectiveScheduler::kGatherBatch, kForward,
                                    {rows.size(0), row_bytes(rows)});
     std::vector<std::int64_t> counts;
     for (const at::Tensor& part : self.incoming_) counts.push_back(part.size(0));
     context->saved_data["counts"] = counts;
-    context->saved_data["motion"] = self.last_operation_;
+    context->saved_data["gather"] = self.link_.save();
+    context->saved_data["operation"] = self.last_operation_;
     self.outgoing_.clear();
     return at::cat(std::exchange(self.incoming_, {}));
   }
 
   /// Every rank's loss depends on every rank's rows, so each row gets the sum of their gradients.
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    BatchGather& self = *the_gather;
+    BatchGather& self = GraphLink<BatchGather>::owner_of(context->saved_data["gather"]);
     self.outgoing_ =
         gradients[0].contiguous().split_with_sizes(context->saved_data["counts"].toIntVector());
     const at::Tensor own = self.outgoing_[self.group_.rank()];
     self.collective_scheduler_.ask(CollectiveScheduler::kGatherBatch,
-                                   context->saved_data["motion"].toInt());
+                                   context->saved_data["operation"].toInt());
     at::Tensor sum = own.new_zeros(own.sizes());
     for (const at::Tensor& part : std::exchange(self.incoming_, {})) {
       if (part.size(0) > 0) sum.add_(part);
     }
     self.outgoing_.clear();
-    return {sum};
+    return {sum, {}};
   }
 };
 
 BatchGather::BatchGather(Group& group, CollectiveScheduler& collective_scheduler,
                          c10::Device device)
     : group_(group), collective_scheduler_(collective_scheduler), device_(device) {
-  the_gather = this;
   collective_scheduler.offer(
       CollectiveScheduler::kGatherBatch,
       [this](const CollectiveScheduler::Operation& operation) { serve(operation); });
@@ -71,7 +69,7 @@ at::Tensor BatchGather::operator()(const at::Tensor& rows) {
     throw Error("gather_batch was called outside a step, or with no rows on the Trainer's device",
                 "call it in a step, with one row for each sample");
   }
-  return Joined::apply(rows);
+  return Joined::apply(rows, this);
 }
 
 void BatchGather::serve(const CollectiveScheduler::Operation& operation) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/comm/collective_scheduler.h"
+#include "train/step/graph_link.h"
 
 namespace lockstep {
 
@@ -29,6 +30,7 @@ class BatchGather {
   std::vector<at::Tensor> outgoing_;
   std::vector<at::Tensor> incoming_;
   std::int64_t last_operation_ = 0;
+  GraphLink<BatchGather> link_{*this};
 };
 
 }  // namespace lockstep

@@ -17,13 +17,11 @@ ManualSteps::ManualSteps(detail::Context& context, OptimizerSet& optimizers,
         "manual optimization updates the weights within a batch, so each rank must take its share "
         "in one piece",
         "leave out --accumulate-grad-batches, --micro-batch-size and --deterministic, and resume "
-        "on "
-        "no fewer ranks");
+        "on no fewer ranks");
   }
-  context.collective_scheduler.offer(CollectiveScheduler::kManualStep,
-                                     [this](const CollectiveScheduler::Operation& operation) {
-                                       update(optimizers_.all()[operation.subject]);
-                                     });
+  context.collective_scheduler.offer(
+      CollectiveScheduler::kManualStep,
+      [this](const CollectiveScheduler::Operation& operation) { update(operation); });
 }
 
 ManualSteps::~ManualSteps() {
@@ -71,7 +69,8 @@ void ManualSteps::backward(int optimizer, const at::Tensor& loss, double weight,
 void ManualSteps::step(int optimizer) {
   (void)optimizer_at(optimizer, "manual_step");
   const Autocast full(context_.device, "32");
-  context_.collective_scheduler.ask(CollectiveScheduler::kManualStep, optimizer);
+  context_.collective_scheduler.ask(CollectiveScheduler::kManualStep, optimizer,
+                                    {optimizers_.agreement().has_rewritten() ? 1 : 0});
   has_gradients_[optimizer] = false;
   context_.enter("training step");
   // The update's hooks have seeded all ranks alike.
@@ -79,14 +78,20 @@ void ManualSteps::step(int optimizer) {
       {context_.seed, kSeedMicroBatch, context_.position.step, micro_->slot, ++steps_asked_});
 }
 
-void ManualSteps::update(DistributedOptimizer& optimizer) {
+void ManualSteps::update(const CollectiveScheduler::Operation& operation) {
+  DistributedOptimizer& optimizer = optimizers_.all()[operation.subject];
   optimizer.exchange().finish();
+  if (std::ranges::any_of(operation.askers,
+                          [](const auto& said) { return said && (*said)[0] > 0; })) {
+    optimizers_.agreement().check_rewritten(operation.askers[context_.group.rank()].has_value());
+  }
   optimizer.update();
   optimizer.begin_step(shape_);
   // So that autograd refuses a graph which was built on the old weights, as it does in PyTorch.
   for (const FlatParameter& parameter : optimizer.parameters().parameters()) {
     for (const at::Tensor& handle : parameter.handles) torch::autograd::impl::bump_version(handle);
   }
+  optimizers_.agreement().watch();
 }
 
 }  // namespace lockstep

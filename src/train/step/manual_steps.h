@@ -25,7 +25,7 @@ class ManualSteps {
 
  private:
   [[nodiscard]] DistributedOptimizer& optimizer_at(int optimizer, const char* call) const;
-  void update(DistributedOptimizer& optimizer);
+  void update(const CollectiveScheduler::Operation& operation);
 
   detail::Context& context_;
   OptimizerSet& optimizers_;

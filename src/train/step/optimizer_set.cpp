@@ -119,8 +119,13 @@ OptimizerSet::OptimizerSet(detail::Context& context, ControlBlock::Sizes sizes,
     schedulers_.emplace_back(optimization.schedules, planned_steps);
     for (const auto& entry : trainable) taken.insert(entry.second.data_ptr());
   }
-  if (blocks.wrappers.empty()) return;
-  shards_.emplace(blocks, optimizers_[0].parameters(), context.group, context.collective_scheduler);
+  if (!blocks.wrappers.empty()) {
+    shards_.emplace(blocks, optimizers_[0].parameters(), context.group,
+                    context.collective_scheduler);
+  }
+  const NamedParameters all = module.named_parameters().pairs();
+  agreement_ = std::make_unique<WeightAgreement>(NamedTensors(all.begin(), all.end()),
+                                                 context.group, this->shards());
 }
 
 void OptimizerSet::make_model_whole() {

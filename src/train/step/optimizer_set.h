@@ -1,11 +1,13 @@
 #pragma once
 #include <deque>
+#include <memory>
 #include <optional>
 
 #include "engine/optim/scheduler.h"
 #include "train/resume/checkpointer.h"
 #include "train/step/distributed_optimizer.h"
 #include "train/step/parameter_shards.h"
+#include "train/step/weight_agreement.h"
 
 namespace lockstep {
 
@@ -20,6 +22,7 @@ class OptimizerSet {
   [[nodiscard]] std::deque<DistributedOptimizer>& all() { return optimizers_; }
   /// Null unless parameters are sharded.
   [[nodiscard]] ParameterShards* shards() { return shards_ ? &*shards_ : nullptr; }
+  [[nodiscard]] WeightAgreement& agreement() { return *agreement_; }
   /// Collective, and for when no step follows: gathers what was sharded.
   void make_model_whole();
   /// Throws Error if a parameter that was frozen at the start no longer is.
@@ -50,6 +53,7 @@ class OptimizerSet {
   std::deque<DistributedOptimizer> optimizers_;
   std::vector<Scheduler> schedulers_;
   std::optional<ParameterShards> shards_;
+  std::unique_ptr<WeightAgreement> agreement_;
 };
 
 }  // namespace lockstep

@@ -1,20 +1,27 @@
 #pragma once
 #include <ATen/core/Tensor.h>
 
-#include <map>
-#include <memory>
+#include <optional>
 
 #include "engine/comm/collective_scheduler.h"
-
-namespace torch {
-class Library;
-}
+#include "train/step/graph_link.h"
 
 namespace lockstep {
 
-/// While it lives, batch norm in training mode takes its statistics over the micro-batches of all
-/// ranks. A module's members cannot be swapped, so it stands in for the operator, which calls from
-/// C++ and TorchScript both reach.
+/// The arguments of batch norm in training mode. Only `input` is sure to be defined.
+struct BatchNormCall {
+  at::Tensor input;
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor running_mean;
+  at::Tensor running_var;
+  double momentum = 0;
+  double eps = 0;
+
+  [[nodiscard]] bool tracks() const { return running_mean.defined() && running_var.defined(); }
+};
+
+/// Batch norm whose statistics are those of all ranks' micro-batches in the same round.
 class SyncBatchNorm {
  public:
   SyncBatchNorm(Group& group, CollectiveScheduler& collective_scheduler, c10::Device device);
@@ -22,19 +29,29 @@ class SyncBatchNorm {
   SyncBatchNorm& operator=(const SyncBatchNorm&) = delete;
   ~SyncBatchNorm();
 
-  /// Layers that were put in eval mode only because this rank has a lone sample. With the other
-  /// ranks' samples, they train all the same. From each running mean to its count of batches.
-  std::map<const void*, at::Tensor> forced_to_eval;
+  /// Whether this rank is in a micro-batch, and so can reach the others.
+  [[nodiscard]] bool is_available() const { return collective_scheduler_.in_round(); }
+
+  /// Normalises together with the ranks that name the same `layer`. Gives nothing, and changes
+  /// nothing, if they have one value a channel between them and `call` has running statistics.
+  [[nodiscard]] std::optional<at::Tensor> normalize(std::int64_t layer, const BatchNormCall& call);
 
  private:
-  struct Kernels;
-  /// Sums `values` over the ranks that ask, and returns the sum of their `count`s.
-  std::int64_t sum_over_ranks(const at::Tensor& values, std::int64_t count);
+  struct Standardize;
+  struct Sum {
+    std::int64_t count = 0;
+    std::int64_t operation = 0;
+  };
+  /// Sums `values` in place, and `count`, over the ranks that name the same `subject`.
+  Sum sum_over_ranks(std::int64_t subject, const at::Tensor& values, std::int64_t count);
+  void serve(const CollectiveScheduler::Operation& operation);
 
+  Group& group_;
   CollectiveScheduler& collective_scheduler_;
-  at::Tensor values_;
-  std::int64_t total_count_ = 0;
-  std::unique_ptr<torch::Library> registration_;
+  c10::Device device_;
+  at::Tensor values_;  // This rank's request.
+  Sum sum_;            // The answer to it.
+  GraphLink<SyncBatchNorm> link_{*this};
 };
 
 }  // namespace lockstep

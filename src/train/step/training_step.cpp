@@ -3,25 +3,20 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 #include <lockstep/module.h>
-#include <torch/nn/modules/batchnorm.h>
 
-#include "base/console.h"
+#include <bit>
+
 #include "engine/data/seeding.h"
 #include "train/metrics/profiler.h"
 #include "train/step/autocast.h"
-#include "train/step/mode_guard.h"
 
 namespace lockstep {
 namespace {
 
-std::vector<std::shared_ptr<torch::nn::Module>> batch_norms_of(const Module& module) {
-  auto modules = module.modules(/*include_self=*/false);
-  std::erase_if(modules, [](const std::shared_ptr<torch::nn::Module>& one) {
-    return one->as<torch::nn::BatchNorm1d>() == nullptr &&
-           one->as<torch::nn::BatchNorm2d>() == nullptr &&
-           one->as<torch::nn::BatchNorm3d>() == nullptr;
-  });
-  return modules;
+std::unique_ptr<SyncBatchNorm> sync_batch_norm_for(detail::Context& context) {
+  if (!context.options.sync_batchnorm || context.group.size() == 1) return nullptr;
+  return std::make_unique<SyncBatchNorm>(context.group, context.collective_scheduler,
+                                         context.device);
 }
 
 BufferSync::Mode buffer_mode(const TrainerOptions& options) {
@@ -34,22 +29,17 @@ TrainingStep::TrainingStep(detail::Context& context, const Batching& batching,
                            std::int64_t most_slots, std::optional<std::int64_t> planned_steps)
     : context_(context),
       batching_(batching),
-      batch_norms_(batch_norms_of(*context.module)),
       buffers_(context.module->buffers(), context.group, buffer_mode(context.options)),
       optimizers_(context, {.buffers = buffers_.count(), .slots = most_slots}, planned_steps),
       automatic_(optimizers_.is_manual() ? nullptr : &optimizers_.all()[0]),
-      control_(automatic_ != nullptr ? &automatic_->control() : nullptr) {
+      control_(automatic_ != nullptr ? &automatic_->control() : nullptr),
+      sync_batch_norm_(sync_batch_norm_for(context)),
+      batch_norms_(*context.module, sync_batch_norm_.get(),
+                   batching.micro == 1 && !sync_batch_norm_) {
   if (automatic_ == nullptr) {
     manual_.emplace(context, optimizers_, most_slots);
     control_ = &manual_control_.emplace(ControlBlock::Sizes{0, buffers_.count(), most_slots},
                                         context.group.rank(), context.device);
-  }
-  if (context.options.sync_batchnorm && context.group.size() > 1) {
-    sync_batch_norm_.emplace(context.group, context.collective_scheduler, context.device);
-  } else if (batching.micro == 1 && !batch_norms_.empty()) {
-    console::warn(
-        "every micro-batch holds one sample, so batch norm stays in eval mode and learns no "
-        "statistics; use a larger batch, fewer ranks or --sync-batchnorm");
   }
 }
 
@@ -60,11 +50,14 @@ StepOutcome TrainingStep::run(Feed& feed) {
   control_->clear();
   automatic_ != nullptr ? automatic_->begin_step(shape) : manual_->begin_step(shape);
   buffers_.begin_step();
-  for (std::int64_t round = 0;; ++round) {
+  optimizers_.agreement().watch();
+  bool had_samples = false;
+  while (true) {
     context_.enter("loading data");
     const std::optional<MicroBatch> micro = feed.next();
     if (!micro) break;
-    context_.collective_scheduler.begin_round(round);
+    had_samples = true;
+    context_.collective_scheduler.begin_round(micro->round);
     buffers_.before_micro_batch();
     const bool used = learn_from(*micro);
     if (ParameterShards* const shards = optimizers_.shards()) shards->after_micro_batch();
@@ -72,6 +65,7 @@ StepOutcome TrainingStep::run(Feed& feed) {
     buffers_.after_micro_batch(micro->slot, used ? micro->batch.size() : 0, *control_);
   }
   exchange(feed, shape.slots);
+  compare_weights(had_samples);
 
   const ControlBlock::Totals totals = control_->totals();
   if (totals.samples == 0) {
@@ -96,6 +90,7 @@ void TrainingStep::exchange(const Feed& feed, std::int64_t slots) {
   context_.collective_scheduler.drain();
   if (feed.has_more()) control_->raise(ControlBlock::kMoreData);
   if (context_.requests.any()) control_->raise(ControlBlock::kRequest);
+  if (optimizers_.agreement().has_rewritten()) control_->raise(ControlBlock::kRewritten);
   buffers_.mark_changes(*control_);
   if (automatic_ != nullptr) {
     automatic_->exchange().finish();
@@ -107,23 +102,22 @@ void TrainingStep::exchange(const Feed& feed, std::int64_t slots) {
   buffers_.finish(*control_, slots);
 }
 
+// Before the update, since a sharded one ends by overwriting every rank's weights.
+void TrainingStep::compare_weights(bool had_samples) {
+  const WeightAgreement& agreement = optimizers_.agreement();
+  if (control_->raised(ControlBlock::kRewritten)) agreement.check_rewritten(had_samples);
+  // At steps 1, 2, 4, 8 and so on: early, and at next to no cost in a long run.
+  if (std::has_single_bit(++steps_taken_)) agreement.check();
+}
+
 at::Tensor TrainingStep::forward(const MicroBatch& micro) {
-  EvalModeGuard lone_sample;  // Batch norm has no variance to work with.
-  for (std::size_t i = 0; micro.batch.size() == 1 && i < batch_norms_.size(); ++i) {
-    torch::nn::Module& norm = *batch_norms_[i];
-    const auto buffers = norm.named_buffers();
-    if (sync_batch_norm_ && norm.is_training() && buffers.contains("running_mean")) {
-      sync_batch_norm_->forced_to_eval[buffers["running_mean"].unsafeGetTensorImpl()] =
-          buffers["num_batches_tracked"];
-    }
-    lone_sample.add(norm);
-  }
+  std::optional<BatchNormLayers::SingleSample> single_sample;
+  if (micro.batch.size() == 1) single_sample.emplace(batch_norms_);
   const Autocast precision(context_.device, context_.options.precision);
   context_.recorder.set_batch(&micro.batch);
   if (manual_) manual_->begin_micro_batch(micro);
   at::Tensor loss = context_.module->training_step(micro.batch);
   if (manual_) manual_->end_micro_batch();
-  if (sync_batch_norm_) sync_batch_norm_->forced_to_eval.clear();
   context_.recorder.set_batch(nullptr);
   return loss;
 }

@@ -1,8 +1,10 @@
 #pragma once
+#include <cstdint>
 #include <memory>
-#include <vector>
+#include <optional>
 
 #include "engine/data/feed.h"
+#include "train/step/batch_norm_layers.h"
 #include "train/step/buffer_sync.h"
 #include "train/step/manual_steps.h"
 #include "train/step/sync_batch_norm.h"
@@ -39,18 +41,19 @@ class TrainingStep {
   bool learn_from(const MicroBatch& micro);
   [[nodiscard]] at::Tensor forward(const MicroBatch& micro);
   void exchange(const Feed& feed, std::int64_t slots);
+  void compare_weights(bool had_samples);
 
   detail::Context& context_;
   Batching batching_;
-  std::vector<std::shared_ptr<torch::nn::Module>> batch_norms_;
   BufferSync buffers_;
   OptimizerSet optimizers_;
-  DistributedOptimizer*
-      automatic_;  // Null if the optimization is manual. The step's flags ride in its block.
+  DistributedOptimizer* automatic_;  // Null if the optimization is manual.
   std::optional<ManualSteps> manual_;
   std::optional<ControlBlock> manual_control_;
-  ControlBlock* control_;
-  std::optional<SyncBatchNorm> sync_batch_norm_;
+  ControlBlock* control_;  // Carries the step's flags: the optimizer's own, unless it is manual.
+  std::unique_ptr<SyncBatchNorm> sync_batch_norm_;
+  BatchNormLayers batch_norms_;
+  std::uint64_t steps_taken_ = 0;
 };
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include <ATen/ops/linspace.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -29,11 +30,26 @@ std::string cause_of(const std::exception& error) {
   return own != nullptr ? lines.front() : lines.back();
 }
 
+/// Scripted batch norm raises an error for one value a channel, which the Trainer can handle.
+void remove_batch_size_checks(const jit::Module& module) {
+  for (jit::Function* const function : module._ivalue()->compilation_unit()->get_functions()) {
+    if (function->name() != "_verify_batch_size") continue;
+    for (jit::Node* const node : jit::toGraphFunction(*function).graph()->nodes()) {
+      for (jit::Block* const branch : node->blocks()) {
+        for (auto inner = branch->nodes().begin(); inner != branch->nodes().end(); ++inner) {
+          if (inner->kind() == c10::prim::RaiseException) inner.destroyCurrent();
+        }
+      }
+    }
+  }
+}
+
 jit::Module load(const Path& file) {
   std::istringstream bytes(read_file(file, kMostBytes));
   try {
     jit::Module module = jit::load(bytes, at::kCPU);
     (void)module.get_method("forward");
+    remove_batch_size_checks(module);
     return module;
   } catch (const std::exception& error) {
     console::record(error.what());
@@ -53,10 +69,8 @@ class Script {
 
   at::Tensor operator()(const at::Tensor& images) {
     for (Part& part : parts_) {
-      // Batch norm has no variance to work with in a lone sample.
-      const bool training =
-          part.twin->is_training() && (!part.is_batch_norm || images.size(0) != 1);
-      if (part.module.hasattr("training")) part.module.setattr("training", training);
+      if (part.module.hasattr("training"))
+        part.module.setattr("training", part.twin->is_training());
     }
     // The optimiser rewrites the graph after some calls, so rounding would depend on how many this
     // process has made.

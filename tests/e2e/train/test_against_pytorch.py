@@ -132,7 +132,7 @@ def test_batch_norm_survives_a_lone_sample_and_validates_with_the_saved_statisti
     weights = load_file("run/model.safetensors")
     model = Cnn()
     model.load_state_dict(weights)
-    assert weights["bn1.num_batches_tracked"] == 4
+    assert weights["bn1.num_batches_tracked"] == 6
     assert_exact_validation(model, data["t10k"], summary["metrics"])
     joined = b"".join(weights[name].numpy().tobytes() for name in sorted(weights))
     assert summary["weights_sha256"] == hashlib.sha256(joined).hexdigest()

@@ -19,6 +19,45 @@ TEST(Batching, FollowsTheOptions) {
   }
 }
 
+TEST(Batching, RanksMeetOverTheSameSamplesHoweverManyTheyAre) {
+  const TrainerOptions options{
+      .global_batch_size = 23, .accumulate_grad_batches = 3, .sync_batchnorm = true};
+  const auto rounds_of_samples = [&](int ranks, std::int64_t samples) {
+    const Batching batching = choose_batching(options, ranks);
+    std::vector<std::int64_t> rounds(samples, -1);
+    std::vector<bool> is_taken(batching.slot_count(samples));
+    for (int rank = 0; rank < ranks; ++rank) {
+      for (const Slot& slot : batching.slots_of(rank, ranks, samples)) {
+        EXPECT_FALSE(is_taken.at(slot.number));
+        is_taken.at(slot.number) = true;
+        std::fill_n(rounds.begin() + slot.samples.begin, slot.samples.size(), slot.round);
+      }
+    }
+    return rounds;
+  };
+  for (std::int64_t samples = 1; samples <= 23; ++samples) {
+    for (int ranks = 2; ranks <= 9; ++ranks) {
+      EXPECT_EQ(rounds_of_samples(ranks, samples), rounds_of_samples(1, samples)) << ranks;
+    }
+  }
+}
+
+TEST(Batching, AResumeKeepsTheSamplesThatMeet) {
+  // The options, and the micro-batch size on 1 and on 4 ranks after a start on 2.
+  const std::tuple<TrainerOptions, std::int64_t, std::int64_t> cases[] = {
+      {{.batch_size = 16}, 16, 8},
+      {{.batch_size = 16, .sync_batchnorm = true}, 32, 8},
+      {{.global_batch_size = 32, .micro_batch_size = 8, .sync_batchnorm = true}, 8, 4},
+      {{.global_batch_size = 32, .strategy = "dp"}, 32, 8},
+      {{.batch_size = 16, .strategy = "ddp2"}, 16, 8}};
+  for (const auto& [options, on_one, on_four] : cases) {
+    const Batching before = choose_batching(options, 2);
+    EXPECT_EQ(continue_batching(options, 1, before, 2).micro, on_one);
+    EXPECT_EQ(continue_batching(options, 2, before, 2).micro, before.micro);
+    EXPECT_EQ(continue_batching(options, 4, before, 2).micro, on_four);
+  }
+}
+
 TEST(Batching, LimitsHaveLightningsMeaning) {
   EXPECT_EQ(limit_batches(1, 10, "x"), 1);
   EXPECT_EQ(limit_batches(1.0, 10, "x"), 10);
