@@ -7,13 +7,17 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "options/command.h"
-#include "run/checkpoints/catalog.h"
+#include "run/checkpoints/shipped_weights.h"
+#include "run/files/output_file.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/torch_file.h"
 #include "run/weights/weights.h"
 
 namespace lockstep::cli {
 namespace {
+
+/// In the metadata of a safetensors export, which is otherwise just like a run's only model.
+constexpr const char* kExportMark = "lockstep_export";
 
 std::string export_format_of(const Path& output) {
   const std::string extension = to_lower(output.extension().string());
@@ -24,20 +28,19 @@ std::string export_format_of(const Path& output) {
                    "end it in .safetensors, .pt or .ckpt, or pass --format");
 }
 
-/// An export holds the weights alone, so it must never take the place of anything fuller.
-void check_export_target(const Path& output, const Path& source) {
-  const Path target = resolve_path(output);
-  std::error_code absent;
-  if (std::filesystem::equivalent(target, source, absent)) {
-    throw UsageError(fmt::format("{} is both the source and the output", output.string()),
-                     "export to another name");
+/// PyTorch's picklers number each object that they make, and lockstep's does not. So the first
+/// instructions tell an export from a file of torch.save, which may hold a whole training state.
+bool is_export(const InputFile& file) {
+  using namespace std::string_view_literals;
+  constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
+  const std::string start = file.read(256);
+  if (start.starts_with("PK\3\4")) {
+    return start.find("\x80\2ccollections\nOrderedDict\n)R"sv) != std::string::npos ||
+           start.find("\x80\2}(X\x19\0\0\0pytorch-lightning_version"sv) != std::string::npos;
   }
-  const Path name = target.filename();
-  if (const auto manifest = find_manifest(target.parent_path());
-      manifest && (name == manifest_name || manifest->files.contains(name.string()))) {
-    throw UsageError(fmt::format("{} is part of a checkpoint", output.string()),
-                     "export to another directory");
-  }
+  if (start.size() <= 8 || start[8] != '{') return false;
+  const std::uint64_t header = std::min(ByteReader(start, "it").number(8), kMostHeaderBytes);
+  return file.read(8 + header).find(fmt::format("\"{}\":", kExportMark)) != std::string::npos;
 }
 
 void check_strip_prefix(const Weights& weights, const std::string& prefix) {
@@ -66,6 +69,7 @@ int run_export(const std::vector<std::string>& arguments) {
   std::string format = "auto";
   std::string strip_prefix;
   std::string add_prefix;
+  bool force = false;
   Flags flags(
       "Converts the weights of a file, a checkpoint or a run directory to safetensors, to a "
       "PyTorch state dict (pt) or to a Lightning checkpoint (ckpt).");
@@ -74,6 +78,7 @@ int run_export(const std::vector<std::string>& arguments) {
       .choices({"auto", "safetensors", "pt", "ckpt"});
   flags.add("strip-prefix", strip_prefix, "Take this off the names that start with it");
   flags.add("add-prefix", add_prefix, "Then put this before every name, as in 'model.'");
+  flags.add("force", force, "Replace OUTPUT even if it is not an earlier export");
   std::vector<std::string> paths;
   const std::string usage = "lockstep export [FLAGS] SOURCE OUTPUT";
   if (parse_command(usage, arguments, flags, &paths) == ParseOutcome::kAnswered) return 0;
@@ -86,22 +91,24 @@ int run_export(const std::vector<std::string>& arguments) {
   output = paths.back();
   if (format == "auto") format = export_format_of(output);
 
-  Weights weights = open_weights(paths.front());
-  check_export_target(output, weights.source);
+  const OutputFile file(output, {"an earlier export", is_export}, force, paths.front());
+  ShippedWeights shipped = shipped_weights(paths.front());
+  Weights& weights = shipped.weights;
   check_strip_prefix(weights, strip_prefix);
   weights.file.tensors = rename_weights(std::move(weights.file.tensors), strip_prefix, add_prefix);
   weights.file.metadata.emplace("format", "pt");  // Hugging Face's loaders look for it.
+  const std::string which = shipped.describe();
+  weights.file.metadata.emplace(kExportMark, which);
   if (!weights.skipped.empty()) {
     console::warn(fmt::format("left out what is not a tensor ({} in all), such as '{}'",
                               weights.skipped.size(), printable(weights.skipped.front())));
   }
 
-  make_directories(resolve_path(output).parent_path());
-  replace_streamed(real_disk(), output,
-                   [&](const ByteSink& sink) { stream_export(weights, format, sink); }, {});
+  file.write([&](const ByteSink& sink) { stream_export(weights, format, sink); });
   const auto count = static_cast<std::int64_t>(weights.file.tensors.size());
-  console::info(fmt::format("wrote {} from {} to {}", count_of(count, "tensor"),
-                            weights.source.string(), output.string()));
+  console::info(fmt::format("wrote {} from {}{} to {}", count_of(count, "tensor"),
+                            weights.source.string(), which.empty() ? "" : " (" + which + ")",
+                            output.string()));
   return 0;
 }
 

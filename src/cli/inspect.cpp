@@ -11,6 +11,7 @@
 #include "options/command.h"
 #include "run/checkpoints/catalog.h"
 #include "run/checkpoints/directory_writer.h"
+#include "run/checkpoints/shipped_weights.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/weights.h"
 
@@ -27,6 +28,7 @@ struct Inspection {
   std::vector<CatalogEntry> checkpoints;
   std::map<Path, std::vector<std::string>> links;  ///< By the name of their target.
   std::vector<std::string> set_aside;
+  std::optional<std::int64_t> shipped_step;  ///< Set if an early stop makes it an earlier one.
 };
 
 void inspect_run(const Path& directory, Inspection& found) {
@@ -52,6 +54,7 @@ Inspection inspect_path(const Path& path) {
   found.sha256 = weights_sha256(tensors);
   if (std::filesystem::is_directory(path) && !is_checkpoint(path)) {
     inspect_run(checkpoints_of(path), found);
+    if (const auto best = best_before_early_stop(path)) found.shipped_step = best->step;
   }
   return found;
 }
@@ -139,6 +142,10 @@ std::string inspection_as_text(const Inspection& found) {
                                                  {"format", weights.format}};
   if (weights.step) facts.push_back({"step", std::to_string(*weights.step)});
   if (weights.epoch) facts.push_back({"epoch", std::to_string(*weights.epoch)});
+  if (found.shipped_step) {
+    facts.push_back({"stopped early",
+                     fmt::format("predict and export use the best step, {}", *found.shipped_step)});
+  }
   for (const auto& [key, value] : weights.file.metadata) {
     facts.push_back({"metadata", printable(key) + " = " + printable(value)});
   }

@@ -22,6 +22,7 @@ int run_predict(const std::vector<std::string>& arguments) {
   flags.add("model-file", job.model_file,
             "The TorchScript module, if the model was trained from one");
   flags.add("output", job.output, "The file to write. Unset: standard output");
+  flags.add("force", job.force, "Replace --output even if it holds no earlier predictions");
   flags.add("format", job.format, "auto: JSON lines for an --output in .jsonl or .json, else CSV")
       .choices({"auto", "csv", "jsonl", "json"});
   flags.add("top-k", job.top_k, "Classes a row").at_least(1);

@@ -11,10 +11,12 @@ namespace lockstep::cli {
 
 int run_report(const std::vector<std::string>& arguments) {
   Path output;
+  bool force = false;
   Flags flags(
       "Writes one HTML page, which needs no network, of the curves and results of runs or of a "
       "sweep. A directory may also hold runs beneath it.");
   flags.add("output", output, "The file. Unset: report.html, in DIR if there is one DIR");
+  flags.add("force", force, "Replace the file even if it is not an earlier report");
   const std::string usage = "lockstep report [--output FILE] DIR...";
   std::vector<std::string> names;
   if (parse_command(usage, arguments, flags, &names) == ParseOutcome::kAnswered) return 0;
@@ -22,13 +24,7 @@ int run_report(const std::vector<std::string>& arguments) {
 
   output = options::expand_home(output);
   if (output.empty()) output = Path(names.size() == 1 ? names[0] : "") / "report.html";
-  if (std::error_code absent; exists(output, absent)) {
-    if (!is_regular_file(output)) {
-      throw UsageError(output.string() + " is not a plain file", "give --output a file's name");
-    }
-    if (is_symlink(output)) output = canonical(output);
-  }
-  write_report({names.begin(), names.end()}, output);
+  write_report({names.begin(), names.end()}, output, force);
   console::info("wrote " + output.string());
   return 0;
 }

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "run/files/json_file.h"
+#include "run/files/output_file.h"
 #include "run/files/run_state.h"
 #include "run/loggers/provenance.h"
 #include "run/report/report_data.h"
@@ -60,13 +61,18 @@ std::string page_with(const Json& data) {
   return page.replace(page.find(kPlace), kPlace.size(), text);
 }
 
+bool is_report(const InputFile& file) {
+  return file.read(1024).find("<title>lockstep report</title>") != std::string::npos;
+}
+
 }  // namespace
 
-void write_report(const std::vector<Path>& directories, const Path& output) {
+void write_report(const std::vector<Path>& directories, const Path& output, bool force) {
+  const OutputFile file(output, {"an earlier report", is_report}, force);
   Json data = describe(directories);
   data["version"] = version();
   data["time"] = unix_seconds();
-  replace_file(output, page_with(data));
+  file.write(page_with(data));
 }
 
 }  // namespace lockstep

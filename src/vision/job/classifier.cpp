@@ -4,6 +4,7 @@
 #include <lockstep/error.h>
 #include <lockstep/trainer.h>
 
+#include "base/console.h"
 #include "vision/job/class_report.h"
 
 namespace lockstep::vision {
@@ -28,7 +29,7 @@ Classifier::Classifier(ModelCard card, const Path& script, double drop_prob)
   }
 }
 
-void Classifier::freeze_backbone() {
+std::vector<at::Tensor> Classifier::find_head() {
   // A script may declare its layers in any order, and have heads that the scores do not come from.
   const bool was_training = is_training();
   eval();
@@ -41,11 +42,14 @@ void Classifier::freeze_backbone() {
       head = own;
   };
   consider(parameters(/*recurse=*/false));
-  for (const auto& layer : modules(/*include_self=*/false)) {
-    consider(layer->parameters(false));
-    if (layer->named_buffers(false).contains("running_mean")) frozen_norms_.push_back(layer);
-  }
+  for (const auto& layer : modules(/*include_self=*/false)) consider(layer->parameters(false));
   zero_grad();
+  train(was_training);
+  return head;
+}
+
+void Classifier::freeze_backbone() {
+  const std::vector<at::Tensor> head = find_head();
   if (head.empty()) {
     throw UsageError(
         "--freeze-backbone found no layer with one output for each class",
@@ -53,7 +57,10 @@ void Classifier::freeze_backbone() {
   }
   for (const at::Tensor& tensor : parameters()) tensor.set_requires_grad(false);
   for (const at::Tensor& tensor : head) tensor.set_requires_grad(true);
-  train(was_training);
+  for (const auto& layer : modules(/*include_self=*/false)) {
+    if (layer->named_buffers(false).contains("running_mean")) frozen_norms_.push_back(layer);
+  }
+  train(is_training());
 }
 
 void Classifier::train(bool on) {
@@ -82,7 +89,16 @@ at::Tensor Classifier::logits(const at::Tensor& images) {
 
 TrainingClassifier::TrainingClassifier(ModelCard card, Options options)
     : Classifier(std::move(card), options.script, options.drop_prob),
-      options_(std::move(options)) {}
+      options_(std::move(options)) {
+  if (!options_.head_rate) return;
+  std::vector<at::Tensor> head = find_head();
+  std::erase_if(head, [](const at::Tensor& tensor) { return !tensor.requires_grad(); });
+  if (head.empty()) {
+    console::warn("no layer has one output for each class, so all learn at the same rate");
+  } else {
+    options_.optimization.groups.push_back({.parameters = std::move(head), .lr = options_.head_rate});
+  }
+}
 
 torch::Tensor TrainingClassifier::training_step(const Batch& batch) {
   const at::Tensor scores = logits(batch.input);

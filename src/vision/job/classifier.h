@@ -17,6 +17,8 @@ class Classifier : public Module {
   [[nodiscard]] const ModelCard& card() const { return card_; }
   [[nodiscard]] Metadata metadata() const override { return to_metadata(card_); }
 
+  /// The parameters of the layer that gives the scores; empty if there is no such layer.
+  [[nodiscard]] std::vector<at::Tensor> find_head();
   /// Leaves only the last layer with parameters to be trained. The others' statistics stay too.
   void freeze_backbone();
   void train(bool on = true) override;
@@ -38,6 +40,7 @@ class TrainingClassifier : public Classifier {
  public:
   struct Options {
     Optimization optimization;
+    std::optional<double> head_rate;  ///< The last layer's own learning rate.
     Path script;
     double drop_prob = 0;
     bool tutorial_metrics = false;  ///< Also logs epoch_train_loss and the like.

@@ -11,6 +11,7 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "run/files/csv.h"
+#include "run/files/output_file.h"
 #include "vision/job/classifier.h"
 #include "vision/models/model_source.h"
 
@@ -95,33 +96,37 @@ ModelSource find_usable_model(const Prediction& job) {
   return source;
 }
 
-/// Before the work, and so that a slip such as `--output *.jpg` costs no image.
-void check_output(const Path& output, const ModelSource& source, const ImageList& images) {
+bool holds_predictions(const InputFile& file) {
+  const std::string start = file.read(std::uint64_t{1} << 20U);
+  const std::string_view line = std::string_view(start).substr(0, start.find('\n'));
+  const auto has = [&](const char* text) { return line.find(text) != std::string_view::npos; };
+  if (line.starts_with(R"({"path":")")) return has(R"(","classes":[)");
+  // With a column that the user has added, it is no longer only ours.
+  const std::int64_t count = std::ranges::count(line, ',') / 2;
+  return count > 0 && (start.starts_with(csv_header(count, "probability")) ||
+                       start.starts_with(csv_header(count, "logit")));
+}
+
+/// Unset for standard output, a pipe or a device, which hold nothing to lose.
+std::optional<OutputFile> guard_predictions(const Prediction& job) {
   std::error_code absent;
-  if (is_directory(output, absent)) {
-    throw UsageError("--output " + output.string() + " is a folder", "name a file");
-  }
-  const std::string extension = to_lower(output.extension().string());
-  bool is_input = equivalent(output, source.path, absent);
-  for (std::int64_t i = 0; i < images.size() && !is_input && !extension.empty(); ++i) {
-    is_input = to_lower(images.path(i).extension().string()) == extension && exists(output, absent);
-  }
-  if (is_input) {
-    throw UsageError("--output " + output.string() + " would replace an image or the model",
-                     "name a .csv or .jsonl file");
-  }
-  make_directories(absolute(output).parent_path());
+  if (job.output.empty() || is_other(status(job.output, absent))) return std::nullopt;
+  OutputFile file(job.output, {"a file of earlier predictions", holds_predictions}, job.force);
+  make_directories(resolve_path(job.output).parent_path());
+  return file;
 }
 
 }  // namespace
 
 void predict(const Prediction& job, const TrainerOptions& options) {
   Trainer trainer(options);
+  const auto file = trainer.is_global_zero() ? guard_predictions(job) : std::nullopt;
   const ImageList images = ImageList::from_paths(
       job.images, {.trainer = &trainer, .skip_bad_images = job.skip_bad_images});
   std::optional<ModelSource> source;
   if (trainer.is_global_zero()) source = find_usable_model(job);
-  if (source && !job.output.empty()) check_output(job.output, *source, images);
+  if (source && !source->which.empty())
+    console::info(fmt::format("using {} ({})", source->path.string(), source->which));
   Predictor model(decode_card(trainer.broadcast(source ? encode_card(source->card) : "")), job);
   if (source) load_model(model, *source, Head::kLoad);
 
@@ -129,15 +134,14 @@ void predict(const Prediction& job, const TrainerOptions& options) {
   const at::Tensor results = trainer.predict(model, dataset);
   if (!trainer.is_global_zero()) return;
   const std::string text = format_rows(job, images, model.card(), results);
-  std::error_code absent;
-  if (job.output.empty()) {
-    write_all(STDOUT_FILENO, text, "standard output");
-  } else if (is_other(status(job.output, absent))) {  // A pipe or a device.
-    write_all(open_file(job.output, O_WRONLY).get(), text, job.output);
-  } else {
-    replace_file(job.output, text);
+  if (file) {
+    file->write(text);
     console::info(
         fmt::format("wrote {} to {}", count_of(images.size(), "row"), job.output.string()));
+  } else if (job.output.empty()) {
+    write_all(STDOUT_FILENO, text, "standard output");
+  } else {
+    write_all(open_file(job.output, O_WRONLY).get(), text, job.output);
   }
 }
 

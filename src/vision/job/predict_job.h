@@ -16,6 +16,7 @@ struct Prediction {
   Path output;         ///< Empty: standard output.
   std::string format;  ///< "csv" or "jsonl".
   std::int64_t top_k = 5;
+  bool force = false;
   bool logits = false;
   bool skip_bad_images = false;
 };

@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "options/values.h"
+#include "vision/job/recipe.h"
 #include "vision/models/architectures.h"
 
 namespace lockstep::vision {
@@ -26,15 +27,16 @@ void add_data(const Group& add, Job& job) {
   add("data-dir", job.data_dir, "Where its files are; fashion-mnist is found or fetched without");
   add("train-images", job.train_images,
       "A folder with a folder of images for each class. It changes the defaults to those of "
-      "fine-tuning: pretrained resnet18, 1 epoch, sgd at 0.01 with Nesterov momentum 0.01 and "
-      "weight decay 0.0001, and --augment");
+      "fine-tuning: pretrained resnet18, --augment, a global batch of 32, and adamw with a faster "
+      "head, warm-up and a cosine. With --learning-rate or --momentum and no --optimizer, they are "
+      "those of Azure ML's image tutorial: 1 epoch, 64 images a rank, and sgd");
   add("valid-images", job.valid_images, "The same, for validation");
   add("valid-fraction", job.valid_fraction, "Or else, the part of each class to validate on")
       .above(0)
       .below(1);
   add("image-size", job.image_size,
-      "The side of the model's input. Unset: a dataset's own; for folders 224, or 32 for mlp and "
-      "cnn")
+      "The side of the model's input. Unset: a dataset's own; for folders that of --init-weights, "
+      "else 224, or 32 for mlp and cnn")
       .at_least(1)
       .at_most(kLargestImageSize);
   add("augment", job.augment, "Crop and flip --train-images at random. Unset: but for mlp and cnn");
@@ -59,12 +61,18 @@ void add_model(const Group& add, Job& job) {
   add("drop-prob", job.drop_prob, "Dropout after each hidden linear layer of mlp and cnn")
       .at_least(0)
       .below(1);
-  add("model-output", job.model_output, "A folder that gets a copy of model.safetensors");
+  add("model-output", job.model_output,
+      "A folder that gets the final weights, or the best after an early stop, as "
+      "model.safetensors");
+  add("force", job.force, "Let --model-output replace a model that is not this run's")
+      .may_change_on_resume();
 }
 
 void add_optimizer(const Group& add, Job& job) {
   add("optimizer", job.optimizer, "The algorithm").choices({"sgd", "adam", "adamw"});
   add("learning-rate", job.learning_rate, "Its rate, before any schedule").at_least(0);
+  add("head-lr-factor", job.head_lr_factor, "The last layer's rate, as a multiple of that")
+      .at_least(0);
   add("momentum", job.momentum, "For sgd").at_least(0).below(1);
   add("nesterov", job.nesterov, "Use Nesterov's momentum");
   add("weight-decay", job.weight_decay, "Unset: 0.01 for adamw, else 0").at_least(0);
@@ -72,6 +80,9 @@ void add_optimizer(const Group& add, Job& job) {
       .choices({"none", "step", "cosine", "plateau"});
   add("lr-step-epochs", job.lr_step_epochs,
       "Epochs between drops for step; checks without improvement for plateau")
+      .at_least(1);
+  add("lr-total-steps", job.lr_total_steps,
+      "The step at which cosine reaches 0. Unset: the run's last, also once it is extended")
       .at_least(1);
   add("warmup-steps", job.warmup_steps, "Steps over which the rate rises").at_least(0);
   add("early-stopping-patience", job.early_stopping_patience,
@@ -128,19 +139,6 @@ void settle_model(Job& job, const TrainerOptions& options) {
     job.model_arch = job.from_folders() || *truth ? "resnet18" : "mlp";
 }
 
-/// The defaults of Azure ML's distributed image tutorial.
-void follow_tutorial(Job& job, TrainerOptions& options, const Flags& flags) {
-  if (!flags.given("max-epochs") && options.max_epochs) options.max_epochs = 1;
-  if (!options.batch_size && !options.global_batch_size && !options.deterministic)
-    options.batch_size = 64;
-  if (!flags.given("optimizer")) job.optimizer = "sgd";
-  if (job.optimizer != "sgd") return;
-  if (!flags.given("learning-rate")) job.learning_rate = 0.01;
-  if (!flags.given("momentum")) job.momentum = 0.01;
-  if (!flags.given("nesterov")) job.nesterov = true;
-  if (!job.weight_decay) job.weight_decay = 1e-4;
-}
-
 }  // namespace
 
 std::string Job::pretrained() const {
@@ -156,6 +154,7 @@ Flags flags_for(Job& job) {
   add_optimizer({flags, "Optimizer"}, job);
   add_tutorial({flags, "For the command line of Azure ML's image tutorial, as is --num-epochs"},
                job);
+  flags.inherit_on_resume();
   return flags;
 }
 
@@ -170,7 +169,7 @@ void settle(Job& job, TrainerOptions& options, const Flags& flags) {
   if (!job.from_folders()) return;
   job.image_size = job.image_size.value_or(job.is_small() ? 32 : 224);
   job.augment = job.augment.value_or(!job.is_small());
-  if (!job.is_small()) follow_tutorial(job, options, flags);
+  if (!job.is_small()) choose_recipe(job, options, flags);
 }
 
 void warn_of_idle_flags(const Job& job, const TrainerOptions& options, const Flags& flags,
@@ -187,6 +186,8 @@ void warn_of_idle_flags(const Job& job, const TrainerOptions& options, const Fla
   if (job.momentum != 0 && job.optimizer != "sgd") {
     console::warn("--momentum has no effect on " + job.optimizer);
   }
+  if (job.lr_total_steps && job.lr_schedule != "cosine")
+    console::warn("--lr-total-steps has an effect only with --lr-schedule cosine");
   if (job.drop_prob != 0 && !job.is_small())
     console::warn("--drop-prob has an effect only on mlp and cnn");
   if (job.freeze_backbone && job.pretrained().empty() && job.model_file.empty() &&

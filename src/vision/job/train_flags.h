@@ -10,6 +10,7 @@
 namespace lockstep::vision {
 
 /// The flags of `lockstep train`, besides the Trainer's. docs/images.md describes them.
+/// A stored run that lacks a flag gets the value given here, so a new default belongs in `settle`.
 struct Job {
   std::optional<std::string> dataset;
   Path data_dir;
@@ -28,14 +29,17 @@ struct Job {
   bool freeze_backbone = false;
   double drop_prob = 0;
   Path model_output;
+  bool force = false;
 
   std::string optimizer = "adam";
   double learning_rate = 1e-3;
+  double head_lr_factor = 1;
   double momentum = 0;
   bool nesterov = false;
   std::optional<double> weight_decay;
   std::string lr_schedule = "none";
   std::int64_t lr_step_epochs = 7;
+  std::optional<std::int64_t> lr_total_steps;
   std::int64_t warmup_steps = 0;
   std::optional<std::int64_t> early_stopping_patience;
 

@@ -7,20 +7,20 @@
 #include <lockstep/trainer.h>
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/console.h"
 #include "base/text.h"
 #include "run/files/csv.h"
-#include "run/weights/weights.h"
 #include "vision/job/class_report.h"
 #include "vision/job/classifier.h"
 #include "vision/job/image_data.h"
-#include "vision/models/model_source.h"
+#include "vision/job/model_output.h"
+#include "vision/job/recipe.h"
+#include "vision/job/starting_point.h"
 
 namespace lockstep::vision {
 namespace {
-
-constexpr const char* kModelFile = "model.safetensors";
 
 Optimization::Algorithm algorithm_for(const Job& job) {
   const double lr = job.learning_rate;
@@ -41,7 +41,7 @@ Optimization set_up_optimization(const Job& job, Trainer& trainer) {
   std::vector<Schedule> schedules;
   if (job.warmup_steps > 0) schedules.emplace_back(WarmupSchedule{job.warmup_steps});
   if (job.lr_schedule == "step") schedules.emplace_back(StepSchedule{job.lr_step_epochs});
-  if (job.lr_schedule == "cosine") schedules.emplace_back(CosineSchedule{});
+  if (job.lr_schedule == "cosine") schedules.emplace_back(CosineSchedule{job.lr_total_steps});
   if (job.lr_schedule == "plateau") {
     schedules.emplace_back(PlateauSchedule{
         .monitor = monitor, .mode = options.monitor_mode, .patience = job.lr_step_epochs});
@@ -52,31 +52,6 @@ Optimization set_up_optimization(const Job& job, Trainer& trainer) {
         EarlyStopping({monitor, options.monitor_mode, *job.early_stopping_patience}));
   }
   return {algorithm_for(job), schedules};
-}
-
-/// Fetches the pretrained weights, if the job has any.
-std::optional<ModelSource> find_pretrained(const Job& job) {
-  if (job.pretrained().empty()) return std::nullopt;
-  ModelSource source = find_model(job.pretrained());
-  const std::string& found = source.card.architecture;
-  if (!is_resnet(found) || job.model_arch.value_or(found) != found) {
-    throw UsageError(fmt::format("{} holds the weights of {}, and not of {}", job.pretrained(),
-                                 found, job.model_arch.value_or("a ResNet")),
-                     is_resnet(found) ? "leave --model-arch out" : "load them with --init-weights");
-  }
-  return source;
-}
-
-/// The card of weights that `lockstep train` wrote. Whatever loads them later reports any fault.
-std::optional<ModelCard> card_in(const Path& weights) {
-  if (std::error_code absent; !exists(weights, absent)) return std::nullopt;
-  try {
-    const Metadata metadata = read_weights(weights).metadata;
-    return has_card(metadata) ? std::optional(card_from_metadata(metadata, weights.string()))
-                              : std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
 }
 
 void describe_folders(const ImageList& images) {
@@ -103,6 +78,30 @@ ModelCard start_card(const Job& job, const std::optional<ModelCard>& of_weights)
     card.mean = of_weights->mean;
     card.std = of_weights->std;
   }
+  return card;
+}
+
+/// Collective. The card that rank 0's starting point implies, which is also recorded with the run.
+ModelCard agree_on_start(Job& job, const Flags& flags, const StartingPoint& start, Trainer& trainer) {
+  ModelCard card = start_card(job, start.card);
+  const bool sized_by_weights = job.from_folders() && !flags.given("image-size");
+  if (sized_by_weights) card.height = card.width = job.image_size.value_or(card.height);
+  if (start.card && !start.pretrained) {  // lockstep's own weights say what they were trained as.
+    if (sized_by_weights) card.height = card.width = start.card->height;
+    if (!flags.given("model-arch") && is_resnet(card.architecture) && is_resnet(start.card->architecture))
+      card.architecture = start.card->architecture;
+  }
+  card = decode_card(trainer.broadcast(encode_card(card)));
+
+  Hyperparameters values;
+  const auto identity = nlohmann::json::parse(trainer.broadcast(nlohmann::json(start.identity).dump()));
+  for (const auto& [name, value] : identity.items()) values[name] = value.get<std::string>();
+  if (job.model_file.empty()) values["model-arch"] = card.architecture;
+  if (sized_by_weights) {
+    job.image_size = static_cast<int>(card.height);
+    values["image-size"] = card.height;
+  }
+  trainer.save_hyperparameters(values);
   return card;
 }
 
@@ -154,18 +153,14 @@ void record_parameters(Trainer& trainer, const Classifier& model) {
                            {"model_param_count", std::round(trainable / 1e4) / 100}});
 }
 
-/// A folder that cannot be written must not come to light only after the training.
-void check_model_output(const Path& folder) {
-  make_directories(folder);
-  if (::access(folder.c_str(), W_OK) != 0) throw_file_error("write to", folder);
-}
-
-void train(const Job& job, const TrainerOptions& options, const Flags& flags) {
-  Trainer trainer(options, flags);
+void train(Job& job, const TrainerOptions& given, const Flags& flags) {
+  Trainer trainer(given, flags);  // On a resume, this sets `job` from the run's record.
+  const TrainerOptions& options = trainer.options();
   warn_of_idle_flags(job, options, flags, trainer.device().is_cpu());
   const bool writes = trainer.is_global_zero() && !options.barebones && options.fast_dev_run == 0;
-  const Path run_dir = writes ? trainer.options().run_dir : Path();
-  if (writes && !job.model_output.empty()) check_model_output(job.model_output);
+  const Path run_dir = writes ? options.run_dir : Path();
+  std::optional<ModelOutput> output;
+  if (writes && !job.model_output.empty()) output.emplace(job.model_output, run_dir, job.force);
 
   std::optional<ImageFolders> folders;
   if (job.from_folders()) folders = list_folders(job, &trainer);
@@ -174,19 +169,13 @@ void train(const Job& job, const TrainerOptions& options, const Flags& flags) {
     write_skipped(folders->skipped, run_dir / "skipped_images.csv");
 
   // The Trainer gives every rank rank 0's weights, so no other needs the file or the network.
-  // Nor does a resume, which keeps the normalisation that it started with.
-  std::optional<ModelSource> pretrained;
-  std::optional<ModelCard> of_weights;
-  if (writes && !job.is_small()) of_weights = card_in(run_dir / "checkpoints" / "last");
-  if (trainer.is_global_zero() && !of_weights) {
-    pretrained = find_pretrained(job);
-    of_weights = pretrained ? pretrained->card : card_in(options.init_weights);
-  }
-  ModelCard card = decode_card(trainer.broadcast(encode_card(start_card(job, of_weights))));
+  const StartingPoint start =
+      trainer.is_global_zero() ? find_starting_point(job, options, run_dir) : StartingPoint{};
+  ModelCard card = agree_on_start(job, flags, start, trainer);
   const ImageData data =
       folders ? open_folders(job, *folders, card) : open_named_dataset(job, &trainer, card);
-  if (of_weights && !pretrained && of_weights->classes != card.classes &&
-      of_weights->classes.size() == card.classes.size()) {
+  if (start.card && !start.pretrained && !start.resumes && start.card->classes != card.classes &&
+      start.card->classes.size() == card.classes.size()) {
     console::warn("the weights were trained on other classes, and their last layer is kept");
   }
   if (data.validation && card.classes.size() > kMostClassesInMatrix) {
@@ -194,24 +183,24 @@ void train(const Job& job, const TrainerOptions& options, const Flags& flags) {
         fmt::format("there is no confusion matrix for more than {} classes", kMostClassesInMatrix));
   }
 
+  if (folders) console::info("recipe: " + describe_recipe(job));
+  std::optional<double> head_rate;
+  if (job.head_lr_factor != 1) head_rate = job.learning_rate * job.head_lr_factor;
   TrainingClassifier model(card, {.optimization = set_up_optimization(job, trainer),
-                                  .script = job.model_file,
+                                  .head_rate = head_rate,
+.script = job.model_file,
                                   .drop_prob = job.drop_prob,
                                   .tutorial_metrics = job.from_folders(),
                                   .report_directory = run_dir});
-  if (pretrained) {
-    load_model(model, *pretrained, Head::kLeave);
+  if (start.pretrained) {
+    load_model(model, *start.pretrained, Head::kLeave);
     console::info(fmt::format("pretrained weights: {}, with a new head", job.pretrained()));
   }
   if (job.freeze_backbone) model.freeze_backbone();
-  if (job.model_file.empty()) trainer.save_hyperparameters({{"model-arch", card.architecture}});
   if (folders) record_parameters(trainer, model);
 
   trainer.fit(model, data.train, data.validation);
-  if (writes && !job.model_output.empty()) {
-    replace_file(job.model_output / kModelFile,
-                 read_file(run_dir / kModelFile, file_size(run_dir / kModelFile)));
-  }
+  if (output) output->write();
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "run/checkpoints/shipped_weights.h"
 #include "run/weights/weights.h"
 #include "vision/files/hub.h"
 #include "vision/models/networks.h"
@@ -42,7 +43,8 @@ Path fetch_model(const HubModel& model) {
   return weights;
 }
 
-ModelSource describe_foreign(const Weights& weights, const Path& path) {
+ModelSource describe_foreign(const Weights& weights) {
+  const Path& path = weights.source;
   const HostTensors& tensors = weights.file.tensors;
   const auto landmark = std::ranges::find_if(
       tensors, [](const auto& entry) { return entry.first.ends_with(kLandmark); });
@@ -74,11 +76,16 @@ ModelSource find_model(const std::string& name) {
   const bool local =
       !on_hub || std::filesystem::exists(name, absent) || names_a_file(name) ||
       (Path(name).parent_path() != "timm" && is_directory(Path(name).parent_path(), absent));
-  const Path path = local ? Path(name) : fetch_model(*on_hub);
-  const Weights weights = open_weights(path);
-  if (!has_card(weights.file.metadata)) return describe_foreign(weights, path);
-  return {.path = weights.source,
-          .card = card_from_metadata(weights.file.metadata, weights.source.string())};
+  const ShippedWeights shipped = shipped_weights(local ? Path(name) : fetch_model(*on_hub));
+  const Weights& weights = shipped.weights;
+  const Metadata& metadata = weights.file.metadata;
+  ModelSource source =
+      has_card(metadata)
+          ? ModelSource{.path = weights.source,
+                        .card = card_from_metadata(metadata, weights.source.string())}
+          : describe_foreign(weights);
+  source.which = shipped.describe();
+  return source;
 }
 
 void load_model(torch::nn::Module& model, const ModelSource& source, Head head) {

@@ -12,9 +12,11 @@ struct ModelSource {
   Path path;
   ModelCard card;
   std::string prefix;  ///< Before every tensor's name, as "model." in a Lightning checkpoint.
+  std::string which;   ///< As "step 20, the run's final weights"; empty if that is not known.
 };
 
-/// `name` is a run, a checkpoint, a weights file or, if there is no such path, a model on the hub.
+/// `name` is a run (see shipped_weights), a checkpoint, a weights file or, if there is no such
+/// path, a model on the hub.
 /// Weights that lockstep did not write must be a ResNet's; a config.json of timm's beside them
 /// gives their preprocessing, which is otherwise torchvision's. Throws UsageError, or Error if a
 /// download fails.

@@ -243,7 +243,7 @@ def test_bad_arguments_are_refused(runs):
         ([], "no directory"),
         (["missing"], "there is no directory missing"),
         ([runs, "empty"], "empty is not a run directory"),
-        ([runs, "--output", "empty"], "not a plain file"),
+        ([runs, "--output", "empty"], "not a regular file"),
     ]:
         assert cause in run(LOCKSTEP, "report", *arguments).expect(2).err
     assert os.listdir() == ["empty"]

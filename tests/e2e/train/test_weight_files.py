@@ -227,7 +227,7 @@ def test_a_failed_export_keeps_the_old_file():
     torch.save({"w": torch.ones(10_000)}, "w.pt")
     Path("out.ckpt").write_text("old")
     result = run(
-        *(LOCKSTEP, "export", "w.pt", "out.ckpt"),
+        *(LOCKSTEP, "export", "w.pt", "out.ckpt", "--force"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
     )
     assert "File too large" in result.expect(1).err
