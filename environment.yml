@@ -27,5 +27,6 @@ dependencies:
   - rapidcheck
   - giflib
   - libheif
+  - libutf8proc
   - utfcpp
   - libzip

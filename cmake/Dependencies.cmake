@@ -6,17 +6,7 @@ find_path(LOCKSTEP_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
 find_package(CURL REQUIRED)
-find_package(JPEG REQUIRED) # libjpeg-turbo: no other can decode a region.
-find_package(PNG REQUIRED)
-find_package(TIFF 4.5 REQUIRED)
-
-# Few distributions ship libwebp's CMake files.
-find_path(LOCKSTEP_WEBP_INCLUDE_DIR webp/demux.h REQUIRED)
-find_library(LOCKSTEP_WEBP_LIBRARY webp REQUIRED)
-find_library(LOCKSTEP_WEBPDEMUX_LIBRARY webpdemux REQUIRED)
-add_library(lockstep_webp INTERFACE)
-target_include_directories(lockstep_webp SYSTEM INTERFACE ${LOCKSTEP_WEBP_INCLUDE_DIR})
-target_link_libraries(lockstep_webp INTERFACE ${LOCKSTEP_WEBPDEMUX_LIBRARY} ${LOCKSTEP_WEBP_LIBRARY})
+include(${CMAKE_CURRENT_LIST_DIR}/ImageLibraries.cmake)
 
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8.
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)

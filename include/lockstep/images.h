@@ -1,10 +1,12 @@
 #pragma once
 #include <lockstep/data.h>
+#include <lockstep/value_range.h>
 
 #include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -52,7 +54,11 @@ class ImageList {
   [[nodiscard]] std::filesystem::path path(std::int64_t index) const;
   /// An index into classes(); -1 in a list from paths.
   [[nodiscard]] std::int64_t label(std::int64_t index) const;
-  [[nodiscard]] const std::vector<std::string>& classes() const;
+  /// The folders' names. A byte that is not UTF-8 is spelled as `\xe9`.
+  [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+  /// The range that suits a training set's images of more than 8 bits, measured on a sample. Both
+  /// parts of a split have the whole's. Unset in a list from paths or with given classes.
+  [[nodiscard]] const std::optional<ValueRange>& value_range() const { return value_range_; }
   /// What skip_bad_images left out. Empty in the parts of a split.
   [[nodiscard]] const std::vector<SkippedImage>& skipped() const { return skipped_; }
 
@@ -62,10 +68,13 @@ class ImageList {
 
  private:
   friend class ImageDataset;
-  explicit ImageList(image::Listing listing, std::vector<SkippedImage> skipped = {});
+  ImageList(image::Listing listing, std::vector<SkippedImage> skipped,
+            std::optional<ValueRange> value_range);
 
   std::shared_ptr<const image::Listing> listing_;
+  std::vector<std::string> classes_;
   std::vector<SkippedImage> skipped_;
+  std::optional<ValueRange> value_range_;
 };
 
 enum class Interpolation : std::uint8_t { kBilinear, kBicubic };
@@ -80,6 +89,8 @@ struct ImageTransform {
   Interpolation interpolation = Interpolation::kBilinear;
   std::array<double, 3> mean{0.485, 0.456, 0.406};  ///< Of red, green and blue, scaled to [0, 1].
   std::array<double, 3> std{0.229, 0.224, 0.225};
+  /// Unset: the list's own. To validate or predict on another list, give the training list's.
+  std::optional<ValueRange> value_range{};
 };
 
 /// Batches whose `input` is float [N, 3, size, size], channels last, and whose `target` is the
@@ -88,7 +99,8 @@ struct ImageTransform {
 class ImageDataset : public Dataset {
  public:
   /// Keeps up to `cache_bytes` of decoded images in this process, which changes no result.
-  /// Throws UsageError for a transform that makes no sense.
+  /// Throws UsageError for a transform that makes no sense, or if the images need a value range and
+  /// neither the list nor the transform has one.
   explicit ImageDataset(ImageList images, const ImageTransform& transform = {},
                         std::int64_t cache_bytes = 0);
 
@@ -102,6 +114,8 @@ class ImageDataset : public Dataset {
       const std::function<Random(std::size_t)>& random_for) const override;
   /// Of the classes and the files' names within their folder, which may therefore move.
   [[nodiscard]] std::string fingerprint() const override;
+  /// Also of the files' sizes and a fixed sample of their bytes.
+  [[nodiscard]] std::string contents_digest() const override;
 
  private:
   ImageList images_;

@@ -1,7 +1,16 @@
 # Reaches the Trainer through the public headers alone, as a user's program does.
 lockstep_wing(vision USES base options run
-              LINKS lockstep_torch ZLIB::ZLIB JPEG::JPEG PNG::PNG TIFF::TIFF lockstep_webp)
+              LINKS lockstep_torch ZLIB::ZLIB lockstep_image_libraries)
 lockstep_folders(lockstep_vision files models job)
 lockstep_folders(lockstep_vision datasets HOT)
+
+# A codec whose library is missing gives way to its twin, which names the package.
+set(left_out)
+foreach(codec IN LISTS LOCKSTEP_MISSING_CODECS)
+  file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} images/codecs/${codec}*.cpp)
+  list(APPEND left_out ${sources})
+  target_sources(lockstep_vision PRIVATE images/codecs/missing/${codec}.cpp)
+endforeach()
 # A fused multiply-add rounds differently, and not every processor has one.
-lockstep_folders(lockstep_vision images images/codecs HOT OPTIONS -ffp-contract=off)
+lockstep_folders(lockstep_vision images images/codecs HOT OPTIONS -ffp-contract=off
+                 EXCEPT ${left_out})

@@ -14,13 +14,18 @@ struct Request {
   lockstep::ImageTransform transform;
   bool bicubic = false;
   bool skip_bad_images = false;
+  lockstep::ValueRange range;
+  std::string only_class;
 };
 
 /// Writes names.txt, a label and a path on each line, and pixels.bin, the batch's memory.
 void write_tensors(lockstep::Trainer& trainer, Request request) {
   if (request.bicubic) request.transform.interpolation = lockstep::Interpolation::kBicubic;
+  if (!request.range.is_full_scale()) request.transform.value_range = request.range;
+  std::vector<std::string> classes;
+  if (!request.only_class.empty()) classes.push_back(request.only_class);
   const lockstep::ImageDataset data(
-      lockstep::ImageList::from_class_folders(request.folder, {&trainer, request.skip_bad_images}),
+      lockstep::ImageList::from_class_folders(request.folder, {&trainer, request.skip_bad_images}, classes),
       request.transform);
   std::vector<std::int64_t> all(data.size());
   std::iota(all.begin(), all.end(), 0);
@@ -50,6 +55,9 @@ int main(int argc, char** argv) {
   flags.add("crop-fraction", request.transform.crop_fraction, "Of the centre crop");
   flags.add("bicubic", request.bicubic, "Rather than bilinear");
   flags.add("skip-bad-images", request.skip_bad_images, "Leave them out");
+  flags.add("black", request.range.black, "Of deep images");
+  flags.add("white", request.range.white, "Of deep images");
+  flags.add("only-class", request.only_class, "Lists the folder as a validation set");
   return lockstep::main(argc, argv, {.threads = 1}, flags,
                         [&](lockstep::Trainer& trainer) { write_tensors(trainer, request); });
 }

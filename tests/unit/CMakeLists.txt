@@ -20,3 +20,5 @@ foreach(folder base options cluster/launchers cluster/link cluster/supervisor ru
   add_test(NAME ${name} COMMAND ${target})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=20 TIMEOUT 300)
 endforeach()
+
+add_subdirectory(vision/missing_codecs)

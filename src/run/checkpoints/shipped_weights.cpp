@@ -8,7 +8,7 @@
 
 #include "base/direction.h"
 #include "run/checkpoints/retention.h"
-#include "run/io/strict_json.h"
+#include "base/json.h"
 
 namespace lockstep {
 namespace {

@@ -1,3 +1,4 @@
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <fmt/format.h>
@@ -7,6 +8,8 @@
 #include <cmath>
 #include <typeinfo>
 
+#include "vision/images/collectives.h"
+#include "vision/images/contents_digest.h"
 #include "vision/images/listing.h"
 #include "vision/images/pipeline.h"
 
@@ -16,7 +19,28 @@ namespace {
 constexpr int kLargestSize = 8192;
 constexpr double kLeastCropFraction = 0.01;
 
-image::Recipe recipe_for(const ImageTransform& transform) {
+/// A validation or prediction list is never stretched by its own values, which would show the model
+/// other pixels than training did.
+ValueRange range_for(const ImageTransform& transform, const ImageList& images,
+                     const image::Listing& listing) {
+  if (const std::optional<ValueRange>& given = transform.value_range) {
+    if (given->is_full_scale()) return *given;
+    if (given->black < given->white && std::isfinite(given->white - given->black)) return *given;
+    throw UsageError(fmt::format("the value range is {} to {}", given->black, given->white),
+                     "give finite values, with black below white");
+  }
+  if (const std::optional<ValueRange>& measured = images.value_range()) return *measured;
+  const ValueRange used = image::measure_range({}, listing, at::get_num_threads());
+  if (used.is_full_scale()) return used;
+  throw UsageError(
+      fmt::format("{} and the images with it have values from {:g} to {:g}, and nothing says which "
+                  "values were black and white in training",
+                  images.path(0).string(), used.black, used.white),
+      "set the ImageTransform's value_range to the training list's value_range(), or to "
+      "ValueRange{} for each file's full scale");
+}
+
+image::Recipe recipe_for(const ImageTransform& transform, ValueRange value_range) {
   if (transform.size < 1 || transform.size > kLargestSize) {
     throw UsageError(fmt::format("the image size is {}", transform.size),
                      fmt::format("give a size from 1 to {}", kLargestSize));
@@ -40,7 +64,7 @@ image::Recipe recipe_for(const ImageTransform& transform) {
   }
   const bool bicubic = transform.interpolation == Interpolation::kBicubic;
   return {transform.augment, transform.size, fraction,
-          bicubic ? image::Filter::kBicubic : image::Filter::kBilinear, levels};
+          bicubic ? image::Filter::kBicubic : image::Filter::kBilinear, levels, value_range};
 }
 
 at::Tensor empty_images(std::int64_t count, std::int64_t side) {
@@ -53,7 +77,7 @@ ImageDataset::ImageDataset(ImageList images, const ImageTransform& transform,
                            std::int64_t cache_bytes)
     : images_(std::move(images)),
       side_(transform.size),
-      pipeline_(std::make_shared<const image::Pipeline>(recipe_for(transform), cache_bytes)) {}
+      pipeline_(std::make_shared<const image::Pipeline>(recipe_for(transform, range_for(transform, images_, *images_.listing_)), cache_bytes)) {}
 
 Sample ImageDataset::get(std::int64_t index, Random& random) const {
   Sample sample{empty_images(1, side_)[0]};
@@ -81,5 +105,7 @@ Batch ImageDataset::get_batch(std::span<const std::int64_t> indices,
 }
 
 std::string ImageDataset::fingerprint() const { return images_.listing_->fingerprint(); }
+
+std::string ImageDataset::contents_digest() const { return image::contents_digest(*images_.listing_); }
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "vision/images/class_names.h"
 #include "vision/images/collectives.h"
 
 namespace lockstep {
@@ -29,11 +30,15 @@ image::Collectives collectives_of(Trainer* trainer) {
           [trainer](const std::string& text) { return trainer->broadcast(text); }};
 }
 
+int reading_threads(const Trainer* trainer) {
+  const int workers = trainer == nullptr ? 0 : trainer->options().num_workers.value_or(0);
+  return std::max(workers, at::get_num_threads());
+}
+
 /// Takes the bad files out of `listing`, and says which they were. Doing so before training, not
 /// as they are met, leaves the run exactly that of a folder without them.
 std::vector<SkippedImage> remove_bad_files(image::Listing& listing, Trainer* trainer) {
-  const int workers = trainer == nullptr ? 0 : trainer->options().num_workers.value_or(0);
-  const int threads = std::max(workers, at::get_num_threads());
+  const int threads = reading_threads(trainer);
   std::vector<SkippedImage> skipped;
   std::vector<bool> is_bad(listing.size());
   for (const auto& [index, reason] :
@@ -57,39 +62,48 @@ std::vector<SkippedImage> remove_bad_files(image::Listing& listing, Trainer* tra
 
 }  // namespace
 
-ImageList::ImageList(image::Listing listing, std::vector<SkippedImage> skipped)
+ImageList::ImageList(image::Listing listing, std::vector<SkippedImage> skipped,
+                     std::optional<ValueRange> value_range)
     : listing_(std::make_shared<const image::Listing>(std::move(listing))),
-      skipped_(std::move(skipped)) {}
+      classes_(listing_->classes().size()),
+      skipped_(std::move(skipped)),
+      value_range_(value_range) {
+  std::ranges::transform(listing_->classes(), classes_.begin(), image::class_of_folder);
+}
 
 ImageList ImageList::from_class_folders(const std::filesystem::path& folder,
                                         const ImageListOptions& options,
                                         const std::vector<std::string>& classes) {
-  image::Listing listing = image::list_together(collectives_of(options.trainer), folder, [&] {
-    return image::scan_class_folders(folder, classes);
-  });
-  if (!options.skip_bad_images) return ImageList(std::move(listing));
-  std::vector<SkippedImage> skipped = remove_bad_files(listing, options.trainer);
-  if (classes.empty()) listing = listing.relabelled(listing.classes_in_use());
-  return ImageList(std::move(listing), std::move(skipped));
+  std::vector<std::string> folders(classes.size());
+  std::ranges::transform(classes, folders.begin(), image::folder_of_class);
+  const image::Collectives collectives = collectives_of(options.trainer);
+  image::Listing listing = image::list_together(
+      collectives, folder, [&] { return image::scan_class_folders(folder, folders); });
+  std::vector<SkippedImage> skipped;
+  if (options.skip_bad_images) skipped = remove_bad_files(listing, options.trainer);
+  if (!classes.empty()) return {std::move(listing), std::move(skipped), std::nullopt};
+  if (!skipped.empty()) listing = listing.relabelled(listing.classes_in_use());
+  const ValueRange range =
+      image::measure_range(collectives, listing, reading_threads(options.trainer));
+  return {std::move(listing), std::move(skipped), range};
 }
 
 ImageList ImageList::from_paths(const std::vector<std::filesystem::path>& paths,
                                 const ImageListOptions& options) {
   image::Listing listing = image::list_together(collectives_of(options.trainer), {},
                                                 [&] { return image::scan_paths(paths); });
-  if (!options.skip_bad_images) return ImageList(std::move(listing));
-  std::vector<SkippedImage> skipped = remove_bad_files(listing, options.trainer);
-  return ImageList(std::move(listing), std::move(skipped));
+  std::vector<SkippedImage> skipped;
+  if (options.skip_bad_images) skipped = remove_bad_files(listing, options.trainer);
+  return {std::move(listing), std::move(skipped), std::nullopt};
 }
 
 std::int64_t ImageList::size() const { return listing_->size(); }
 std::filesystem::path ImageList::path(std::int64_t index) const { return listing_->path(index); }
 std::int64_t ImageList::label(std::int64_t index) const { return listing_->label(index); }
-const std::vector<std::string>& ImageList::classes() const { return listing_->classes(); }
 
 std::pair<ImageList, ImageList> ImageList::split(double valid_fraction) const {
   auto [training, validation] = listing_->split(valid_fraction);
-  return {ImageList(std::move(training)), ImageList(std::move(validation))};
+  return {ImageList(std::move(training), {}, value_range_), ImageList(std::move(validation), {}, value_range_)};
 }
 
 }  // namespace lockstep

@@ -14,10 +14,10 @@ std::optional<Header> Cache::header(std::int64_t index) const {
   return entry->second.header;
 }
 
-const Pixels* Cache::pixels(std::int64_t index, const Header& header, int reduction,
-                            const std::function<Pixels()>& decode) {
+const Decoded* Cache::pixels(std::int64_t index, const Header& header, int reduction,
+                            std::int64_t pixel_bytes, const std::function<Decoded()>& decode) {
   const Size size = reduced(header.size, reduction);
-  const std::int64_t cost = std::int64_t{3} * size.width * size.height + kBookkeepingBytes;
+  const std::int64_t cost = pixel_bytes * size.width * size.height + kBookkeepingBytes;
   std::unique_lock lock(mutex_);
   if (const auto entry = entries_.find(index); entry != entries_.end()) {
     const auto& kept = entry->second.by_reduction;
@@ -26,7 +26,7 @@ const Pixels* Cache::pixels(std::int64_t index, const Header& header, int reduct
   if (cost > room_) return nullptr;
   room_ -= cost;
   lock.unlock();
-  std::optional<Pixels> decoded;
+  std::optional<Decoded> decoded;
   try {
     decoded = decode();
   } catch (const BadImage&) {

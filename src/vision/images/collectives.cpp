@@ -4,7 +4,9 @@
 #include <lockstep/error.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <future>
 
 #include "base/console.h"
@@ -12,6 +14,8 @@
 #include "base/text.h"
 #include "vision/images/codecs/decoder.h"
 #include "vision/images/codecs/fields.h"
+#include "vision/images/image_file.h"
+#include "vision/images/value_range.h"
 
 namespace lockstep::image {
 namespace {
@@ -85,29 +89,31 @@ void require_same_files(const std::vector<std::string>& reports,
                    "copy the same files to every node, or use a shared file system");
 }
 
-/// This rank's share of the bad files, as fields.
-std::string check_share(const Collectives& collectives, const Listing& listing, int threads) {
+/// Calls `report` for each number below `count`, on `threads` threads of every rank. Returns all
+/// that the calls returned, joined in no fixed order.
+std::string gather_reports(const Collectives& collectives, std::int64_t count, int threads,
+                           const std::function<std::string(std::int64_t)>& report) {
   std::atomic<std::int64_t> next = collectives.rank;
-  const auto check_some = [&] {
+  const auto report_some = [&] {
     std::string found;
-    for (std::int64_t i = 0; (i = next.fetch_add(collectives.size)) < listing.size();) {
-      try {
-        check_image(read_image_file(listing.path(i)));
-      } catch (const BadImage& bad) {
-        put_number(found, i);
-        put_field(found, bad.what());
-      } catch (...) {
-        next = listing.size();  // Stops the other threads.
-        throw;
-      }
+    try {
+      for (std::int64_t i = 0; (i = next.fetch_add(collectives.size)) < count;) found += report(i);
+    } catch (...) {
+      next = count;  // Stops the other threads.
+      throw;
     }
     return found;
   };
-  std::vector<std::future<std::string>> parts(std::max(threads, 1));
-  for (auto& part : parts) part = std::async(std::launch::async, check_some);
-  std::string found;
-  for (auto& part : parts) found += part.get();
-  return found;
+  const std::string mine = attempt([&] {
+    std::vector<std::future<std::string>> parts(std::max(threads, 1));
+    for (auto& part : parts) part = std::async(std::launch::async, report_some);
+    std::string found;
+    for (auto& part : parts) found += part.get();
+    return found;
+  });
+  std::string all;
+  for (const std::string& share : collectives.gather(mine)) all += replay(share);
+  return all;
 }
 
 }  // namespace
@@ -144,16 +150,45 @@ Listing list_together(const Collectives& collectives, const Path& root,
 
 std::vector<BadFile> find_bad_files(const Collectives& collectives, const Listing& listing,
                                     int threads) {
-  std::vector<BadFile> bad;
-  const std::string mine = attempt([&] { return check_share(collectives, listing, threads); });
-  for (const std::string& share : collectives.gather(mine)) {
-    for (std::string_view fields = replay(share); !fields.empty();) {
-      const std::int64_t index = take_number(fields);
-      bad.push_back({index, std::string(take_field(fields))});
+  const std::string reports = gather_reports(collectives, listing.size(), threads, [&](std::int64_t i) {
+    std::string report;
+    try {
+      check_image(read_image_file(listing.path(i)));
+    } catch (const BadImage& bad) {
+      put_number(report, i);
+      put_field(report, bad.what());
     }
+    return report;
+  });
+  std::vector<BadFile> bad;
+  for (std::string_view fields = reports; !fields.empty();) {
+    const std::int64_t index = take_number(fields);
+    bad.push_back({index, std::string(take_field(fields))});
   }
   std::ranges::sort(bad, {}, &BadFile::index);
   return bad;
+}
+
+ValueRange measure_range(const Collectives& collectives, const Listing& listing, int threads) {
+  constexpr std::int64_t kFilesMeasured = 64;
+  constexpr std::array kFields{&ValueSummary::full_scale, &ValueSummary::least, &ValueSummary::low,
+                               &ValueSummary::high, &ValueSummary::most};
+  const std::vector<std::int64_t> sample = listing.sample(kFilesMeasured);
+  const std::string reports = gather_reports(collectives, std::ssize(sample), threads, [&](std::int64_t i) {
+    std::string report;
+    if (const std::optional<ValueSummary> summary = summarise_values(listing.path(sample[i]))) {
+      for (const auto field : kFields) put_number(report, std::bit_cast<std::int32_t>(*summary.*field));
+    }
+    return report;
+  });
+  std::vector<ValueSummary> summaries;
+  for (std::string_view fields = reports; !fields.empty();) {
+    ValueSummary& summary = summaries.emplace_back();
+    for (const auto field : kFields) {
+      summary.*field = std::bit_cast<float>(static_cast<std::int32_t>(take_number(fields)));
+    }
+  }
+  return choose_range(summaries);
 }
 
 }  // namespace lockstep::image

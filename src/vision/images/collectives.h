@@ -1,4 +1,6 @@
 #pragma once
+#include <lockstep/value_range.h>
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -23,8 +25,8 @@ struct Collectives {
   };
 };
 
-/// Rank 0 surveys, prints the warnings, and sends the listing. One rank of each other node looks at
-/// the folders alone, and surveys for itself only if they are not rank 0's very own. Throws
+/// Rank 0 scans, prints the warnings, and sends the listing. One rank of each other node looks at
+/// the folders alone, and scans for itself only if they are not rank 0's very own. Throws
 /// UsageError, naming ranks and counts, if its copy has other files. `root` is this rank's.
 [[nodiscard]] Listing list_together(const Collectives& collectives, const Path& root,
                                     const std::function<FolderScan()>& scan);
@@ -38,5 +40,10 @@ struct BadFile {
 /// The files that cannot be decoded, in order. Each rank reads a share on `threads` threads.
 [[nodiscard]] std::vector<BadFile> find_bad_files(const Collectives& collectives,
                                                   const Listing& listing, int threads);
+
+/// The range that suits the listing's deep images, by a fixed sample of the files, which the ranks
+/// share as above.
+[[nodiscard]] ValueRange measure_range(const Collectives& collectives, const Listing& listing,
+                                       int threads);
 
 }  // namespace lockstep::image

@@ -15,11 +15,12 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "vision/images/class_names.h"
 
 namespace lockstep::image {
 namespace {
 
-/// The last five cannot be decoded. They are listed so that they are reported, not quietly lost.
+/// JPEG XL cannot be decoded. It is listed so that it is reported, not quietly lost.
 constexpr auto kExtensions =
     std::to_array<std::string_view>({"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif",
                                      "tiff", "ppm", "pgm", "heic", "heif", "avif", "gif", "jxl"});
@@ -109,9 +110,9 @@ std::string some_of(std::vector<std::string> names) {
   return join(names, ", ") + (count > kShown ? fmt::format(" and {} more", count - kShown) : "");
 }
 
-class Surveyor {
+class FolderScanner {
  public:
-  explicit Surveyor(Path root) : root_(std::move(root)) {}
+  explicit FolderScanner(Path root) : root_(std::move(root)) {}
 
   Entries read(const std::string& place) {
     Entries entries = read_entries(place.empty() ? root_ : root_ / place);
@@ -152,7 +153,8 @@ class Surveyor {
 /// Whether the one folder among `entries` holds the class folders, rather than being a class.
 bool is_wrapped(const Path& folder, const Entries& entries,
                 const std::vector<std::string>& classes) {
-  if (entries.folders.size() != 1 || std::ranges::count(classes, entries.folders.front()) > 0) {
+  if (entries.folders.size() != 1 ||
+      std::ranges::count(classes, composed(entries.folders.front()), composed) > 0) {
     return false;
   }
   const Entries inner = read_entries(folder / entries.folders.front());
@@ -163,12 +165,12 @@ bool is_wrapped(const Path& folder, const Entries& entries,
 
 FolderScan scan_class_folders(const Path& root, const std::vector<std::string>& classes) {
   constexpr int kMaxWrappers = 8;
-  Surveyor surveyor(root);
+  FolderScanner scanner(root);
   std::string top;
-  Entries entries = surveyor.read(top);
+  Entries entries = scanner.read(top);
   for (int i = 0; i < kMaxWrappers && is_wrapped(root / top, entries, classes); ++i) {
     top = child_of(top, entries.folders.front());
-    entries = surveyor.read(top);
+    entries = scanner.read(top);
   }
 
   Listing listing(root, entries.folders);
@@ -177,7 +179,7 @@ FolderScan scan_class_folders(const Path& root, const std::vector<std::string>& 
   std::vector<std::string> empty;
   for (int label = 0; label < std::ssize(entries.folders); ++label) {
     const std::int64_t before = listing.size();
-    surveyor.add_tree(child_of(top, entries.folders[label]), barred, label, listing);
+    scanner.add_tree(child_of(top, entries.folders[label]), barred, label, listing);
     if (listing.size() == before) empty.push_back(entries.folders[label]);
   }
 
@@ -198,29 +200,29 @@ FolderScan scan_class_folders(const Path& root, const std::vector<std::string>& 
     warnings.push_back(fmt::format("in {}, folders without images are not classes: {}",
                                    root.string(), some_of(empty)));
   }
-  return surveyor.finish(listing.relabelled(classes.empty() ? listing.classes_in_use() : classes),
+  return scanner.finish(listing.relabelled(classes.empty() ? listing.classes_in_use() : classes),
                          std::move(warnings));
 }
 
 FolderScan scan_paths(const std::vector<Path>& paths) {
   if (paths.empty()) throw UsageError("no images were given", "name image files or folders");
   Listing listing;
-  Surveyor surveyor(listing.root());
+  FolderScanner scanner(listing.root());
   for (const Path& path : paths) {
     struct stat status{};
     if (::stat(path.c_str(), &status) != 0) throw_unreadable(path);
     if (!S_ISDIR(status.st_mode)) {
       listing.add(path.string(), kNoLabel);
-      surveyor.note_place(path.string());
+      scanner.note_place(path.string());
       continue;
     }
     const std::int64_t before = listing.size();
-    surveyor.add_tree(path.string(), ancestors_of(path), kNoLabel, listing);
+    scanner.add_tree(path.string(), ancestors_of(path), kNoLabel, listing);
     if (listing.size() > before) continue;
     throw UsageError(fmt::format("there are no images in {}", path.string()),
                      "check the path, and that their names end in .jpg, .png or the like");
   }
-  return surveyor.finish(std::move(listing), {});
+  return scanner.finish(std::move(listing), {});
 }
 
 std::string stamp_of(const Path& root, const std::vector<std::string>& places) {

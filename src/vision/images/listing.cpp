@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "vision/images/class_names.h"
 #include "vision/images/codecs/fields.h"
 
 namespace lockstep::image {
@@ -51,31 +52,54 @@ std::vector<std::string> Listing::classes_in_use() const {
     if (label != kNoLabel) used[label] = true;
   }
   std::vector<std::string> names;
+  std::map<std::string, std::size_t> places;
   for (std::size_t i = 0; i < used.size(); ++i) {
-    if (used[i]) names.push_back(classes_[i]);
+    if (!used[i]) continue;
+    const auto [place, is_new] = places.emplace(composed(classes_[i]), names.size());
+    if (is_new) {
+      names.push_back(classes_[i]);
+    } else {
+      names[place->second] = place->first;
+    }
   }
   return names;
 }
 
+std::vector<std::int64_t> Listing::sample(std::int64_t count) const {
+  std::vector<std::int64_t> indices(std::min(count, size()));
+  for (std::int64_t i = 0; i < std::ssize(indices); ++i) {
+    const std::int64_t begin = size() * i / std::ssize(indices);
+    const std::int64_t end = size() * (i + 1) / std::ssize(indices);
+    indices[i] = begin + static_cast<std::int64_t>(mix_bits(i) % (end - begin));
+  }
+  return indices;
+}
+
 Listing Listing::relabelled(const std::vector<std::string>& classes) const {
-  std::map<std::string_view, int> places;
-  for (int i = 0; i < std::ssize(classes); ++i) places.emplace(classes[i], i);
+  std::map<std::string, int> places;
+  for (int i = 0; i < std::ssize(classes); ++i) places.emplace(composed(classes[i]), i);
   std::vector<std::string> unknown = classes_in_use();
-  std::erase_if(unknown, [&](const std::string& name) { return places.contains(name); });
+  std::erase_if(unknown, [&](const std::string& name) { return places.contains(composed(name)); });
   if (!unknown.empty()) {
     const std::optional<std::string> near = closest_word(unknown.front(), classes);
     const std::size_t count = unknown.size();
     unknown.resize(std::min<std::size_t>(count, 10));
+    std::ranges::transform(unknown, unknown.begin(), class_of_folder);
     throw UsageError(fmt::format("{} has {} that the training images lack: '{}'{}", root_.string(),
                                  count == 1 ? "a class" : fmt::format("{} classes", count),
                                  join(unknown, "', '"), count > unknown.size() ? ", ..." : ""),
                      "give each class folder the same name in both sets, or remove it" +
-                         (near && near->size() > 2 ? fmt::format("; is '{}' meant?", *near) : ""));
+                         (near && near->size() > 2 ? fmt::format("; is '{}' meant?", class_of_folder(*near)) : ""));
+  }
+  std::vector<int> new_labels(classes_.size(), kNoLabel);
+  for (std::size_t i = 0; i < classes_.size(); ++i) {
+    const auto place = places.find(composed(classes_[i]));
+    if (place != places.end()) new_labels[i] = place->second;
   }
   Listing result = *this;
   result.classes_ = classes;
   for (int& label : result.labels_) {
-    if (label != kNoLabel) label = places.at(classes_[label]);
+    if (label != kNoLabel) label = new_labels[label];
   }
   return result;
 }

@@ -12,7 +12,8 @@ namespace lockstep::image {
 
 inline constexpr int kNoLabel = -1;
 
-/// Files beneath a root, with their labels. A file costs its relative name and 12 bytes.
+/// Files beneath a root, with their labels. A file costs its relative name and 12 bytes. Classes are
+/// named by their folders' very bytes.
 class Listing {
  public:
   explicit Listing(Path root = {}, std::vector<std::string> classes = {})
@@ -28,11 +29,15 @@ class Listing {
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
 
   [[nodiscard]] Listing filtered(const std::function<bool(std::int64_t)>& keep) const;
-  /// The same files labelled by their classes' places in `classes`. Throws UsageError, naming the
-  /// classes that have files here and are not among those.
+  /// The same files labelled by their classes' places in `classes`, however their accents are
+  /// encoded. Throws UsageError, naming the classes that have files here and are not among those.
   [[nodiscard]] Listing relabelled(const std::vector<std::string>& classes) const;
-  /// The classes that have files, in order.
+  /// The classes that have files, in order. Names that differ only in how their accents are encoded
+  /// are one class.
   [[nodiscard]] std::vector<std::string> classes_in_use() const;
+  /// The indices of `count` files, spread over all, or of all if there are no more. Stored runs
+  /// depend on the choice.
+  [[nodiscard]] std::vector<std::int64_t> sample(std::int64_t count) const;
   /// Training and validation parts. The second has `valid_fraction` of each class, rounded, but
   /// never all of it: those files whose names hash lowest. Throws UsageError if it would be empty.
   [[nodiscard]] std::pair<Listing, Listing> split(double valid_fraction) const;

@@ -3,6 +3,11 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include <utility>
+
+#include "vision/images/image_file.h"
+#include "vision/images/value_range.h"
+
 namespace lockstep::image {
 namespace {
 
@@ -14,13 +19,22 @@ class LazyImage {
   const Header& header() { return decoder().header; }
 
   Pixels decode(const Header& expected, Rect area, int reduction) {
-    if (header().size != expected.size || header().max_reduction != expected.max_reduction) {
-      throw BadImage("it has changed since it was first read");
-    }
-    return std::exchange(decoder_, std::nullopt)->decode(area, reduction);
+    return take_decoder(expected).decode(area, reduction);
+  }
+
+  /// With `range` mapped to 0 to 255.
+  DeepPixels decode_deep(const Header& expected, ValueRange range) {
+    DeepPixels pixels = take_decoder(expected).decode_deep();
+    apply_range(pixels, range.black, range.white);
+    return pixels;
   }
 
  private:
+  Decoder take_decoder(const Header& expected) {
+    if (header() != expected) throw BadImage("it has changed since it was first read");
+    return *std::exchange(decoder_, std::nullopt);
+  }
+
   const Decoder& decoder() {
     if (!decoder_) {
       bytes_ = read_image_file(file_);
@@ -70,12 +84,26 @@ void Pipeline::render(const Path& file, std::int64_t index, const Uniform& unifo
                                 recipe_.side, recipe_.filter, crop.flip);
   const Taps down = make_taps(reduce_span(crop.y, upright.height, reduction, orientation.mirror_y),
                               recipe_.side, recipe_.filter);
+
+  // On the full scale, 8 bits are as good for a deep image as for any other, and quicker.
+  if (ValueRange range = recipe_.value_range;
+      header.depth && !(range.is_full_scale() && header.depth->has_8_bit_form)) {
+    if (range.is_full_scale()) range.white = header.depth->full_scale;
+    const auto decode = [&] { return image.decode_deep(header, range); };
+    const std::int64_t pixel_bytes = std::int64_t{sizeof(float)} * header.depth->channels;
+    const auto* kept =
+        std::get_if<DeepPixels>(cache_.pixels(index, header, reduction, pixel_bytes, decode));
+    std::optional<DeepPixels> own;
+    resample(kept != nullptr ? *kept : own.emplace(decode()), orientation, across, down,
+             recipe_.levels, out);
+    return;
+  }
+
   const Rect area{across.begin, down.begin, across.end - across.begin, down.end - down.begin};
   const Size stored = reduced(header.size, reduction);
-
-  const Pixels* pixels = cache_.pixels(index, header, reduction, [&] {
+  const auto* pixels = std::get_if<Pixels>(cache_.pixels(index, header, reduction, 3, [&] {
     return image.decode(header, {0, 0, stored.width, stored.height}, reduction);
-  });
+  }));
   std::optional<Pixels> own;
   if (pixels == nullptr) {
     pixels = &own.emplace(image.decode(header, orientation.stored_area(area, stored), reduction));

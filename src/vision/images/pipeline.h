@@ -1,6 +1,9 @@
 #pragma once
+#include <lockstep/value_range.h>
+
 #include <cstdint>
 
+#include "base/os/files.h"
 #include "vision/images/cache.h"
 #include "vision/images/resample.h"
 
@@ -12,6 +15,7 @@ struct Recipe {
   double crop_fraction = 1;
   Filter filter = Filter::kBilinear;
   Levels levels{};
+  ValueRange value_range{};
 };
 
 /// From image files to a network's input. Thread-safe.

@@ -1,6 +1,8 @@
 #pragma once
 #include <array>
 
+#include "vision/images/codecs/orientation.h"
+#include "vision/images/deep_pixels.h"
 #include "vision/images/pixels.h"
 #include "vision/images/taps.h"
 
@@ -16,5 +18,9 @@ struct Levels {
 /// what the taps read, and `down` must not be reversed.
 void resample(const Pixels& source, const Taps& across, const Taps& down, const Levels& levels,
               float* out);
+
+/// The same for a deep image as it is stored, with taps for it upright. Nothing is rounded.
+void resample(const DeepPixels& source, const Orientation& orientation, const Taps& across,
+              const Taps& down, const Levels& levels, float* out);
 
 }  // namespace lockstep::image

@@ -7,7 +7,7 @@
 
 #include "base/hash.h"
 #include "run/checkpoints/catalog.h"
-#include "run/io/strict_json.h"
+#include "base/json.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/weights.h"
 

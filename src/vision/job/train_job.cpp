@@ -81,9 +81,17 @@ ModelCard start_card(const Job& job, const std::optional<ModelCard>& of_weights)
   return card;
 }
 
+/// A resume keeps the range that it began with, and so do starting weights that have one.
+ValueRange value_range_for(const ImageList& images, const StartingPoint& start) {
+  if (start.card && (start.resumes || !start.card->value_range.is_full_scale()))
+    return start.card->value_range;
+  return images.value_range().value_or(ValueRange{});
+}
+
 /// Collective. The card that rank 0's starting point implies, which is also recorded with the run.
-ModelCard agree_on_start(Job& job, const Flags& flags, const StartingPoint& start, Trainer& trainer) {
+ModelCard agree_on_start(Job& job, const Flags& flags, const StartingPoint& start, const ImageList* images, Trainer& trainer) {
   ModelCard card = start_card(job, start.card);
+  if (images) card.value_range = value_range_for(*images, start);
   const bool sized_by_weights = job.from_folders() && !flags.given("image-size");
   if (sized_by_weights) card.height = card.width = job.image_size.value_or(card.height);
   if (start.card && !start.pretrained) {  // lockstep's own weights say what they were trained as.
@@ -171,7 +179,11 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   // The Trainer gives every rank rank 0's weights, so no other needs the file or the network.
   const StartingPoint start =
       trainer.is_global_zero() ? find_starting_point(job, options, run_dir) : StartingPoint{};
-  ModelCard card = agree_on_start(job, flags, start, trainer);
+  ModelCard card = agree_on_start(job, flags, start, folders ? &folders->train : nullptr, trainer);
+  if (const ValueRange& range = card.value_range; !range.is_full_scale()) {
+    console::info(fmt::format("in images of more than 8 bits, {:g} is black and {:g} is white",
+                              range.black, range.white));
+  }
   const ImageData data =
       folders ? open_folders(job, *folders, card) : open_named_dataset(job, &trainer, card);
   if (start.card && !start.pretrained && !start.resumes && start.card->classes != card.classes &&

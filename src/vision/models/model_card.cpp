@@ -45,6 +45,11 @@ void read_preprocessing(const Json& json, ModelCard& card) {
   card.mean = json.value("mean", card.mean);
   card.std = json.value("std", card.std);
   require(std::ranges::min(card.std) > 0, "std must be above 0");
+  if (json.contains("value_range")) {  // Not one of timm's keys.
+    const auto [black, white] = json.at("value_range").get<std::array<double, 2>>();
+    require(black < white, "value_range must rise");
+    card.value_range = {black, white};
+  }
 }
 
 }  // namespace
@@ -62,7 +67,7 @@ ImageTransform ModelCard::transform(bool augment) const {
         fmt::format("the model takes {}x{} images, and files are cut to squares", height, width),
         "train it with --image-size");
   }
-  return {augment, static_cast<int>(height), crop_fraction, interpolation, mean, std};
+  return {augment, static_cast<int>(height), crop_fraction, interpolation, mean, std, value_range};
 }
 
 std::vector<std::string> numbered_classes(std::int64_t count) {
@@ -74,13 +79,17 @@ std::vector<std::string> numbered_classes(std::int64_t count) {
 
 Metadata to_metadata(const ModelCard& card) {
   const bool bicubic = card.interpolation == Interpolation::kBicubic;
+  Json preprocessing{{"input_size", {card.channels, card.height, card.width}},
+                     {"crop_pct", card.crop_fraction},
+                     {"interpolation", bicubic ? "bicubic" : "bilinear"},
+                     {"mean", card.mean},
+                     {"std", card.std}};
+  if (!card.value_range.is_full_scale()) {
+    preprocessing["value_range"] = {card.value_range.black, card.value_range.white};
+  }
   return {{"architecture", card.architecture},
           {"classes", dump(card.classes)},
-          {"preprocessing", dump({{"input_size", {card.channels, card.height, card.width}},
-                                  {"crop_pct", card.crop_fraction},
-                                  {"interpolation", bicubic ? "bicubic" : "bilinear"},
-                                  {"mean", card.mean},
-                                  {"std", card.std}})}};
+          {"preprocessing", dump(preprocessing)}};
 }
 
 bool has_card(const Metadata& metadata) {

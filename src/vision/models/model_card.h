@@ -23,6 +23,7 @@ struct ModelCard {
   Interpolation interpolation = ImageTransform{}.interpolation;
   std::array<double, 3> mean = ImageTransform{}.mean;
   std::array<double, 3> std = ImageTransform{}.std;
+  ValueRange value_range{};
 
   /// Leaves the pixels in [0, 1].
   void drop_normalisation();

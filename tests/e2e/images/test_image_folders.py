@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -86,7 +87,7 @@ def test_odd_files_train_validate_and_predict_as_their_upright_rgb_twins_do():
         ("train/a/half.jpg", None, "truncated"),
         ("train/b/empty.png", b"", "empty"),
         ("valid/c/page.jpg", b"<html>404</html>", "HTML"),
-        ("train/c/IMG_1.HEIC", b"\0\0\0\x18ftypheic" + bytes(40), "HEIC, is not supported"),
+        ("train/c/1.jxl", b"\xff\x0a" + bytes(40), "JPEG XL, is not supported"),
     ],
 )
 def test_a_bad_image_stops_every_rank_with_its_path(name, content, reason):
@@ -160,6 +161,64 @@ def test_validation_classes_are_matched_by_name():
     result = run(LOCKSTEP, "train", *folders("clean"), "--run-dir", "other", "--devices", 2)
     assert "'d'" in result.expect(2).last_lines
     assert not list(Path("other").glob("checkpoints/*"))
+
+
+def metadata(run_dir, key):
+    with safe_open(f"{run_dir}/model.safetensors", "np") as model:
+        return json.loads(model.metadata()[key])
+
+
+def test_class_names_are_told_apart_and_matched_whatever_their_encoding():
+    acute, grave = (os.fsdecode(name.encode("cp1252")) for name in ("pré", "prè"))
+    composed, decomposed = "caf\u00e9", "cafe\u0301"
+    write_colours("set/train", {composed: 3, acute: 3, grave: 3})
+    write_colours("set/train", {decomposed: 2})
+    write_colours("set/valid", {decomposed: 1, acute: 2, grave: 3})
+    train("run", *folders("set"))
+    assert metadata("run", "classes") == [composed, r"pr\xe8", r"pr\xe9"]
+    assert validated("run") == {composed: 1, r"pr\xe8": 3, r"pr\xe9": 2}
+
+
+def write_deep(root, ranges, count, extension="tif", kind=np.uint16):
+    """Noise, so that the classes differ in nothing but brightness."""
+    random = np.random.default_rng(count)
+    for name, (low, high) in ranges.items():
+        Path(root, name).mkdir(parents=True)
+        for index in range(count):
+            values = random.uniform(low, high, (16, 16)).astype(kind)
+            Image.fromarray(values).save(Path(root, name, f"{index}.{extension}"))
+
+
+@pytest.mark.parametrize(
+    ("extension", "kind", "dim", "bright"),
+    [
+        ("tif", np.uint16, (260, 300), (327, 367)),
+        ("png", np.uint16, (30000, 30040), (30060, 30100)),
+        ("tif", np.float32, (-3e-4, -2e-4), (-1e-4, 0)),
+    ],
+)
+def test_deep_classes_that_differ_only_in_brightness_are_told_apart(extension, kind, dim, bright):
+    write_deep("set/train", {"bright": bright, "dim": dim}, 12, extension, kind)
+    write_deep("set/valid", {"dim": dim}, 4, extension, kind)
+    write_deep("new", {"bright": bright}, 2, extension, kind)
+    result = train("run", *folders("set"), "--max-epochs", 6, "--devices", 2)
+    assert result["metrics"]["val_accuracy"] == 1
+    span = bright[1] - dim[0]
+    expected = pytest.approx([dim[0], bright[1]], abs=span / 20)
+    assert metadata("run", "preprocessing")["value_range"] == expected
+    rows = predict("run", "new", "set/valid")
+    assert [row["classes"][0] for row in rows] == 2 * ["bright"] + 4 * ["dim"]
+    losses = [-np.log(row["probabilities"][0]) for row in rows[2:]]
+    assert np.mean(losses) == pytest.approx(result["metrics"]["val_loss"], abs=1e-4)
+
+
+def test_starting_weights_keep_their_value_range():
+    write_deep("first", {"a": (260, 300), "b": (327, 367)}, 4)
+    write_deep("second", {"a": (280, 300), "b": (327, 340)}, 4)
+    train("one", "--train-images", "first", *FLAGS)
+    train("two", "--train-images", "second", *FLAGS, "--init-weights", "one/model.safetensors")
+    ranges = [metadata(run_dir, "preprocessing")["value_range"] for run_dir in ("one", "two")]
+    assert ranges[0] == ranges[1]
 
 
 def test_ranks_with_copies_of_their_own():

@@ -6,7 +6,7 @@
 
 #include "run/files/json_file.h"
 #include "run/io/file_io.h"
-#include "run/io/strict_json.h"
+#include "base/json.h"
 
 namespace lockstep::mlflow {
 namespace {

@@ -14,7 +14,7 @@
 namespace lockstep::image {
 namespace {
 
-constexpr int kExifMarker = JPEG_APP0 + 1;
+constexpr int kMetadataMarker = JPEG_APP0 + 1;
 
 // Exceptions unwind through libjpeg, which holds nothing that jpeg_destroy does not free.
 [[noreturn]] void fail(j_common_ptr info) {
@@ -54,7 +54,7 @@ class Jpeg {
 
   Header read_header(std::string_view bytes) {
     jpeg_mem_src(&info_, unsigned_data(bytes), bytes.size());
-    jpeg_save_markers(&info_, kExifMarker, 0xffff);
+    jpeg_save_markers(&info_, kMetadataMarker, 0xffff);
     jpeg_read_header(&info_, TRUE);
     const Size size = checked_size(info_.image_width, info_.image_height);
     if (info_.progressive_mode == FALSE && info_.Ss != 0 && info_.Se == 0) {
@@ -95,11 +95,14 @@ class Jpeg {
 
  private:
   [[nodiscard]] Orientation orientation() const {
+    std::string_view exif;
+    std::string_view xmp;
     for (auto* marker = info_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (data.starts_with("Exif")) return Orientation::from_exif(data);
+      if (exif.empty() && data.starts_with("Exif")) exif = data;
+      if (data.starts_with("http://ns.adobe.com/xap/1.0/")) xmp = data;
     }
-    return {};
+    return Orientation::from_metadata(exif, xmp);
   }
 
   jpeg_error_mgr errors_{};

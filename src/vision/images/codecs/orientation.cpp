@@ -1,23 +1,19 @@
 #include "vision/images/codecs/orientation.h"
 
 #include <cstring>
+#include <optional>
 
 #include "vision/images/codecs/bytes.h"
 
 namespace lockstep::image {
+namespace {
 
-Orientation Orientation::from_code(unsigned code) {
-  return {.transpose = code >= 5 && code <= 8,
-          .mirror_x = code == 2 || code == 3 || code == 6 || code == 7,
-          .mirror_y = code == 3 || code == 4 || code == 7 || code == 8};
-}
-
-Orientation Orientation::from_exif(std::string_view exif) {
+std::optional<unsigned> code_in_exif(std::string_view exif) {
   constexpr std::uint32_t kOrientationTag = 0x0112;
   constexpr std::uint32_t kLongType = 4;
   constexpr std::size_t kEntryBytes = 12;
   if (exif.starts_with("Exif") && exif.size() >= 6) exif.remove_prefix(6);
-  if (!exif.starts_with("II") && !exif.starts_with("MM")) return {};
+  if (!exif.starts_with("II") && !exif.starts_with("MM")) return std::nullopt;
   const ByteOrder order = exif.starts_with("II") ? ByteOrder::kLittle : ByteOrder::kBig;
   const std::size_t directory = integer_at(exif, 4, 4, order);
   const std::size_t entries = integer_at(exif, directory, 2, order);
@@ -25,9 +21,32 @@ Orientation Orientation::from_exif(std::string_view exif) {
     const std::size_t entry = directory + 2 + i * kEntryBytes;
     if (integer_at(exif, entry, 2, order) != kOrientationTag) continue;
     const int width = integer_at(exif, entry + 2, 2, order) == kLongType ? 4 : 2;
-    return from_code(integer_at(exif, entry + 8, width, order));
+    return integer_at(exif, entry + 8, width, order);
   }
-  return {};
+  return std::nullopt;
+}
+
+/// XMP gives it as an attribute or as an element.
+unsigned code_in_xmp(std::string_view xmp) {
+  for (const std::string_view mark :
+       {"tiff:Orientation=\"", "tiff:Orientation='", "tiff:Orientation>"}) {
+    const std::size_t place = xmp.find(mark);
+    if (place != std::string_view::npos) return integer_at(xmp, place + mark.size(), 1) - '0';
+  }
+  return 0;
+}
+
+}  // namespace
+
+Orientation Orientation::from_code(unsigned code) {
+  return {.transpose = code >= 5 && code <= 8,
+          .mirror_x = code == 2 || code == 3 || code == 6 || code == 7,
+          .mirror_y = code == 3 || code == 4 || code == 7 || code == 8};
+}
+
+Orientation Orientation::from_metadata(std::string_view exif, std::string_view xmp) {
+  const std::optional<unsigned> code = code_in_exif(exif);
+  return from_code(code ? *code : code_in_xmp(xmp));
 }
 
 Size Orientation::upright(Size stored) const {

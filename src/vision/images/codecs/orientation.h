@@ -14,8 +14,9 @@ struct Orientation {
 
   /// From EXIF's and TIFF's codes 1 to 8. Any other means upright, as it does to viewers.
   [[nodiscard]] static Orientation from_code(unsigned code);
-  /// From an EXIF block, with or without its "Exif\0\0" prefix. A damaged block means upright.
-  [[nodiscard]] static Orientation from_exif(std::string_view exif);
+  /// From an EXIF block, with or without its "Exif\0\0" prefix, or else from an XMP packet. Either
+  /// may be empty or damaged.
+  [[nodiscard]] static Orientation from_metadata(std::string_view exif, std::string_view xmp);
 
   [[nodiscard]] Size upright(Size stored) const;
   /// Where `area` of the upright image lies in the stored one.

@@ -1,24 +1,13 @@
 #include <png.h>
 
+#include <algorithm>
 #include <new>
 
-#include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/formats.h"
+#include "vision/images/codecs/png_metadata.h"
 
 namespace lockstep::image {
 namespace {
-
-/// libpng would find an eXIf chunk that follows the pixels only after decoding them.
-Orientation png_orientation(std::string_view bytes) {
-  for (std::size_t chunk = 8; chunk + 8 <= bytes.size();) {
-    const std::size_t length = integer_at(bytes, chunk, 4, ByteOrder::kBig);
-    if (bytes.substr(chunk + 4, 4) == "eXIf") {
-      return Orientation::from_exif(bytes.substr(chunk + 8, length));
-    }
-    chunk += length + 12;
-  }
-  return {};
-}
 
 class Png {
  public:
@@ -47,22 +36,45 @@ class Png {
     return checked_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_));
   }
 
+  [[nodiscard]] std::optional<Depth> depth() const {
+    if (png_get_bit_depth(png_, info_) <= 8) return std::nullopt;
+    return Depth{channels(), full_scale_of(16), /*has_8_bit_form=*/true};
+  }
+
   Pixels decode(Size size) {
     png_set_expand(png_);
     png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
     png_set_gray_to_rgb(png_);
-    const int passes = png_set_interlace_handling(png_);
-    png_read_update_info(png_, info_);
     Pixels pixels(size);
-    for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < size.height; ++y) png_read_row(png_, pixels.at(0, y), nullptr);
-    }
-    png_read_end(png_, nullptr);
+    read_rows(pixels.at(0, 0), pixels.stride(), size.height);
+    return pixels;
+  }
+
+  DeepPixels decode_deep(Size size) {
+    DeepPixels pixels(size, channels());
+    const std::span<float> values = pixels.values();
+    const auto stored = std::make_unique_for_overwrite<std::uint16_t[]>(values.size());
+    png_set_swap(png_);  // To this machine's byte order.
+    read_rows(reinterpret_cast<png_bytep>(stored.get()), 2 * pixels.stride(), size.height);
+    std::copy_n(stored.get(), values.size(), values.begin());
     return pixels;
   }
 
  private:
+  [[nodiscard]] int channels() const {
+    return (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1;
+  }
+
+  void read_rows(png_bytep first, std::ptrdiff_t stride, int height) {
+    png_set_strip_alpha(png_);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    for (int pass = 0; pass < passes; ++pass) {
+      for (int y = 0; y < height; ++y) png_read_row(png_, first + y * stride, nullptr);
+    }
+    png_read_end(png_, nullptr);
+  }
+
   std::string_view unread_;
   png_structp png_;
   png_infop info_;
@@ -73,7 +85,9 @@ class Png {
 Decoder open_png(std::string_view bytes) {
   const auto png = std::make_shared<Png>(bytes);
   const Size size = png->read_size();
-  return {{size, png_orientation(bytes)}, [png, size](Rect, int) { return png->decode(size); }};
+  return {{.size = size, .orientation = png_orientation(bytes), .depth = png->depth()},
+          [png, size](Rect, int) { return png->decode(size); },
+          [png, size] { return png->decode_deep(size); }};
 }
 
 }  // namespace lockstep::image

@@ -43,7 +43,17 @@ Decoder open_pnm(std::string_view bytes) {
     }
     return pixels;
   };
-  return {{size}, decode};
+  if (depth == 1) return {{size}, decode};
+
+  const Depth deep{static_cast<int>(channels), static_cast<float>(white), /*has_8_bit_form=*/true};
+  const auto decode_deep = [=] {
+    DeepPixels pixels(size, deep.channels);
+    for (std::size_t i = 0; i < pixels.values().size(); ++i) {
+      pixels.values()[i] = static_cast<float>(integer_at(bytes, 2 * i, 2, ByteOrder::kBig));
+    }
+    return pixels;
+  };
+  return {{.size = size, .depth = deep}, decode, decode_deep};
 }
 
 }  // namespace lockstep::image

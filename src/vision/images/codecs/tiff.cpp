@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "vision/images/codecs/formats.h"
+#include "vision/images/codecs/tiff_values.h"
 
 namespace lockstep::image {
 namespace {
@@ -32,12 +33,25 @@ class Tiff {
   Tiff& operator=(const Tiff&) = delete;
 
   [[nodiscard]] Header header() const {
-    return {checked_size(field<std::uint32_t>(TIFFTAG_IMAGEWIDTH),
-                         field<std::uint32_t>(TIFFTAG_IMAGELENGTH)),
-            Orientation::from_code(field<std::uint16_t>(TIFFTAG_ORIENTATION))};
+    Header header{checked_size(field<std::uint32_t>(TIFFTAG_IMAGEWIDTH),
+                               field<std::uint32_t>(TIFFTAG_IMAGELENGTH)),
+                  orientation()};
+    if (const TiffLayout layout(tiff_.get()); layout.is_deep()) {
+      const bool plain = layout.bits == 16 && layout.format == SAMPLEFORMAT_UINT;
+      header.depth = {layout.colours, layout.full_scale(), plain && !layout.premultiplied};
+    }
+    return header;
+  }
+
+  DeepPixels decode_deep(Size size) {
+    error_.clear();
+    std::optional<DeepPixels> pixels = read_tiff_values(tiff_.get(), TiffLayout(tiff_.get()), size);
+    if (!pixels || !error_.empty()) fail();
+    return std::move(*pixels);
   }
 
   Pixels decode(Size size) {
+    const bool premultiplied = TiffLayout(tiff_.get()).premultiplied;
     keep_colour_under_alpha();
     const std::size_t count = static_cast<std::size_t>(size.width) * size.height;
     const auto packed = std::make_unique_for_overwrite<std::uint32_t[]>(count);
@@ -49,9 +63,9 @@ class Tiff {
     Pixels pixels(size);
     std::uint8_t* rgb = pixels.at(0, 0);
     for (std::size_t i = 0; i < count; ++i) {
-      *rgb++ = TIFFGetR(packed[i]);
-      *rgb++ = TIFFGetG(packed[i]);
-      *rgb++ = TIFFGetB(packed[i]);
+      for (const unsigned value : {TIFFGetR(packed[i]), TIFFGetG(packed[i]), TIFFGetB(packed[i])}) {
+        *rgb++ = premultiplied ? without_alpha(value, TIFFGetA(packed[i])) : value;
+      }
     }
     return pixels;
   }
@@ -91,9 +105,17 @@ class Tiff {
 
   template <typename Value>
   [[nodiscard]] Value field(std::uint32_t tag) const {
-    Value value = 0;
-    TIFFGetFieldDefaulted(tiff_.get(), tag, &value);
-    return value;
+    return tiff_field<Value>(tiff_.get(), tag);
+  }
+
+  [[nodiscard]] Orientation orientation() const {
+    if (std::uint16_t code = 0; TIFFGetField(tiff_.get(), TIFFTAG_ORIENTATION, &code) != 0) {
+      return Orientation::from_code(code);
+    }
+    std::uint32_t length = 0;
+    const char* xmp = "";
+    TIFFGetField(tiff_.get(), TIFFTAG_XMLPACKET, &length, &xmp);
+    return Orientation::from_metadata({}, {xmp, length});
   }
 
   /// libtiff multiplies colour by alpha, unless it believes that to have been done.
@@ -119,7 +141,8 @@ class Tiff {
 Decoder open_tiff(std::string_view bytes) {
   const auto tiff = std::make_shared<Tiff>(bytes);
   const Header header = tiff->header();
-  return {header, [tiff, header](Rect, int) { return tiff->decode(header.size); }};
+  return {header, [tiff, header](Rect, int) { return tiff->decode(header.size); },
+          [tiff, header] { return tiff->decode_deep(header.size); }};
 }
 
 }  // namespace lockstep::image

@@ -1,18 +1,21 @@
 #include <webp/decode.h>
 #include <webp/demux.h>
 
+#include <algorithm>
+
 #include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/formats.h"
 
 namespace lockstep::image {
 namespace {
 
-Orientation webp_orientation(const WebPDemuxer* file) {
-  WebPChunkIterator exif;
-  if (WebPDemuxGetChunk(file, "EXIF", 1, &exif) == 0) return {};
-  const std::string_view block(reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size);
-  WebPDemuxReleaseChunkIterator(&exif);
-  return Orientation::from_exif(block);
+/// Empty if the file has none. Points into the file's bytes.
+std::string_view webp_chunk(const WebPDemuxer* file, const char* name) {
+  WebPChunkIterator found;
+  if (WebPDemuxGetChunk(file, name, 1, &found) == 0) return {};
+  const std::string_view chunk(reinterpret_cast<const char*>(found.chunk.bytes), found.chunk.size);
+  WebPDemuxReleaseChunkIterator(&found);
+  return chunk;
 }
 
 }  // namespace
@@ -27,18 +30,26 @@ Decoder open_webp(std::string_view bytes) {
     throw_undecodable("WebP", "it holds no frame");
   }
   const WebPData frame = first_frame.fragment;  // Points into `bytes`.
-  const Size size = checked_size(first_frame.width, first_frame.height);
+  // An animation's frame may be smaller than its canvas. WebPDemux has checked that it fits.
+  const Rect area{first_frame.x_offset, first_frame.y_offset, first_frame.width, first_frame.height};
   WebPDemuxReleaseIterator(&first_frame);
+  const Size size = checked_size(WebPDemuxGetI(file.get(), WEBP_FF_CANVAS_WIDTH),
+                                 WebPDemuxGetI(file.get(), WEBP_FF_CANVAS_HEIGHT));
 
-  const auto decode = [frame, size](Rect, int) {
+  const auto decode = [frame, area, size](Rect, int) {
     Pixels pixels(size);
-    if (WebPDecodeRGBInto(frame.bytes, frame.size, pixels.at(0, 0), pixels.byte_count(),
+    if (area != pixels.area()) std::fill_n(pixels.at(0, 0), pixels.byte_count(), 0);
+    std::uint8_t* corner = pixels.at(area.x, area.y);
+    if (WebPDecodeRGBInto(frame.bytes, frame.size, corner,
+                          pixels.byte_count() - (corner - pixels.at(0, 0)),
                           static_cast<int>(pixels.stride())) == nullptr) {
       throw_undecodable("WebP", "its frame is damaged");
     }
     return pixels;
   };
-  return {{size, webp_orientation(file.get())}, decode};
+  const Orientation orientation =
+      Orientation::from_metadata(webp_chunk(file.get(), "EXIF"), webp_chunk(file.get(), "XMP "));
+  return {{size, orientation}, decode};
 }
 
 }  // namespace lockstep::image

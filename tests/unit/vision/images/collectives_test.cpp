@@ -85,6 +85,19 @@ TEST_F(Copies, ThatAreMissingFailOnEveryRank) {
   }
 }
 
+TEST(MeasureRange, IsTheSameForAnyRanksAndPassesOverBadFiles) {
+  const testing::Scratch scratch;
+  Listing listing(scratch.path());
+  for (int i = 0; i < 5; ++i) {
+    listing.add(std::to_string(i), kNoLabel);
+    scratch.write(listing.name(i), deep_pgm({260 + i, 363 + i}).substr(0, i == 2 ? 14 : 99));
+  }
+  for (const int ranks : {1, 3, 7}) {
+    const auto measure = [&](const Collectives& all) { return measure_range(all, listing, 2); };
+    for (auto& result : on_ranks(ranks, measure)) EXPECT_EQ(result.get(), (ValueRange{260, 367}));
+  }
+}
+
 TEST(FindBadFiles, GivesEveryRankAllOfThem) {
   const testing::Scratch scratch;
   const std::string good = sample_jpeg({16, 16});

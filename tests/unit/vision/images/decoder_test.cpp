@@ -5,6 +5,7 @@
 
 #include "samples.h"
 #include "support/scratch.h"
+#include "vision/images/image_file.h"
 
 namespace lockstep::image {
 namespace {
@@ -101,7 +102,8 @@ TEST(OpenImage, SaysWhyNot) {
       {"\xef\xbb\xbf\r\n<!DOCTYPE html>", "HTML"},
       {"\0\0\0\030ftypheic"s, "HEIC"},
       {"\0\0\0\030ftypavif"s, "AVIF"},
-      {"GIF89a", "GIF"},
+      {"GIF89a", "the GIF file is truncated"},
+      {"\xff\x0a", "JPEG XL, is not supported"},
       {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
       {"hello", "not a JPEG"},
       {huge, "60000 x 60000 pixels are past the limit"},
@@ -117,7 +119,8 @@ TEST(OpenImage, SaysWhyNot) {
 
 TEST(CheckImage, ThrowsNothingButBadImageAndVouchesForTheFile) {
   const std::vector<std::string> files{sample_jpeg({24, 24}), run_length_bmp(),
-                                       "P6 1 2 255 abcdef"};
+                                       "P6 1 2 255 abcdef",
+      "GIF89a\1\0\1\0\x80\0\0abcdef!\xf9\4\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"s};
   EXPECT_TRUE(rc::check([&] {
     std::string bytes = *rc::gen::elementOf(files);
     const auto place = rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, bytes.size()));

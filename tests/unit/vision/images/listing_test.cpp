@@ -2,6 +2,7 @@
 
 #include "samples.h"
 #include "support/scratch.h"
+#include "vision/images/class_names.h"
 #include "vision/images/folder_scan.h"
 
 namespace lockstep::image {
@@ -72,6 +73,29 @@ TEST_F(Folders, ForValidationAreLabelledByName) {
   touch({"set/d/1.jpg"});
   const auto match = [&] { std::ignore = scan({"a", "b", "c"}); };
   EXPECT_THAT(match, throws_saying<UsageError>("lack: 'd'"));
+}
+
+TEST_F(Folders, AreOneClassHoweverTheirAccentsAreEncoded) {
+  touch({"set/cafe\u0301/deep/1.jpg"});
+  EXPECT_THAT(rows_of(scan({"a", "caf\u00e9"}).listing), ElementsAre("1 cafe\u0301/deep/1.jpg"));
+  touch({"set/caff/1.jpg"});
+  EXPECT_THAT(scan().listing.classes(), ElementsAre("cafe\u0301", "caff"));
+  touch({"set/caf\u00e9/1.jpg"});
+  EXPECT_THAT(scan().listing.classes(), ElementsAre("caf\u00e9", "caff"));
+  EXPECT_THAT(rows_of(scan().listing),
+              ElementsAre("0 cafe\u0301/deep/1.jpg", "1 caff/1.jpg", "0 caf\u00e9/1.jpg"));
+}
+
+TEST(ClassNames, AreUtf8AndDifferForEachFolder) {
+  const std::pair<std::string, std::string> cases[] = {{"pré 猫", "pré 猫"},
+                                                       {"pr\xe9", R"(pr\xe9)"},
+                                                       {R"(pr\xe9)", R"(pr\x5cxe9)"},
+                                                       {R"(a\b\x)", R"(a\b\x)"},
+                                                       {"\xed\xa0\x80", R"(\xed\xa0\x80)"}};
+  for (const auto& [folder, name] : cases) {
+    EXPECT_EQ(class_of_folder(folder), name);
+    EXPECT_EQ(folder_of_class(name), folder);
+  }
 }
 
 TEST_F(Folders, WithoutClassesAreRefusedWithTheLayout) {

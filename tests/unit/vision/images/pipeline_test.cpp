@@ -33,6 +33,18 @@ TEST(Pipeline, GivesTheSameWithAnyCache) {
   }
 }
 
+TEST(Pipeline, CachesDeepImagesAtTheirOwnCost) {
+  const testing::Scratch scratch;
+  const Path file = scratch.write("a.pgm", deep_pgm({260, 300, 340, 380}));
+  const Recipe recipe{.side = 1, .value_range = {260, 380}};
+  const Pipeline roomy(recipe, 256 + 4 * sizeof(float));
+  const Pipeline cramped(recipe, 255 + 4 * sizeof(float));
+  EXPECT_EQ(loaded(roomy, 1, file), loaded(cramped, 1, file));
+  std::filesystem::remove(file);
+  EXPECT_THAT(loaded(roomy, 1, file), ::testing::Each(::testing::FloatNear(170, 0.01)));
+  EXPECT_THROW(loaded(cramped, 1, file), UsageError);
+}
+
 TEST(Pipeline, KeepsWhatFitsAndNoMore) {
   const testing::Scratch scratch;
   const Pipeline pipeline({.side = 32}, 3 * 40 * 40 * 3 / 2);

@@ -57,6 +57,13 @@ inline std::string sample_jpeg(Size size, const JpegKind& kind = {}) {
   return bytes;
 }
 
+/// One row of 16-bit values.
+inline std::string deep_pgm(const std::vector<int>& values) {
+  std::string bytes = "P5 " + std::to_string(values.size()) + " 1 65535 ";
+  for (const int value : values) bytes += {static_cast<char>(value >> 8), static_cast<char>(value)};
+  return bytes;
+}
+
 inline std::vector<int> values_in(const Pixels& pixels, Rect area) {
   std::vector<int> values;
   for (int y = area.y; y < area.y + area.height; ++y) {

@@ -1,0 +1,53 @@
+#include "vision/images/class_names.h"
+
+#include <fmt/format.h>
+#include <utf8proc.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "vision/images/codecs/bytes.h"
+
+namespace lockstep::image {
+namespace {
+
+constexpr std::size_t kEscapeBytes = 4;
+
+bool starts_with_escape(std::string_view text) {
+  return text.size() >= kEscapeBytes && text.starts_with("\\x") &&
+         text.substr(2, 2).find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+}  // namespace
+
+std::string composed(const std::string& name) {
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(
+      utf8proc_NFC(unsigned_data(name)), std::free);
+  return result ? reinterpret_cast<const char*>(result.get()) : name;
+}
+
+std::string class_of_folder(std::string_view folder) {
+  std::string name;
+  while (!folder.empty()) {
+    utf8proc_int32_t code_point = 0;
+    const auto length = utf8proc_iterate(unsigned_data(folder), std::ssize(folder), &code_point);
+    const bool plain = length > 0 && !starts_with_escape(folder);
+    name += plain ? std::string(folder.substr(0, length))
+                  : fmt::format("\\x{:02x}", integer_at(folder, 0, 1));
+    folder.remove_prefix(plain ? length : 1);
+  }
+  return name;
+}
+
+std::string folder_of_class(std::string_view name) {
+  std::string folder;
+  while (!name.empty()) {
+    const bool escaped = starts_with_escape(name);
+    folder += escaped ? static_cast<char>(std::stoi(std::string(name.substr(2, 2)), nullptr, 16))
+                      : name.front();
+    name.remove_prefix(escaped ? kEscapeBytes : 1);
+  }
+  return folder;
+}
+
+}  // namespace lockstep::image

@@ -1,0 +1,7 @@
+#include "vision/images/codecs/formats.h"
+
+namespace lockstep::image {
+
+Decoder open_heif(std::string_view /*bytes*/) { throw_built_without("HEIC or AVIF", "libheif-dev", "libheif"); }
+
+}  // namespace lockstep::image

@@ -1,0 +1,7 @@
+#include "vision/images/codecs/formats.h"
+
+namespace lockstep::image {
+
+Decoder open_jpeg(std::string_view /*bytes*/) { throw_built_without("JPEG", "libjpeg-dev", "libjpeg-turbo"); }
+
+}  // namespace lockstep::image

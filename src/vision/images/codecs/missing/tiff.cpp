@@ -1,0 +1,7 @@
+#include "vision/images/codecs/formats.h"
+
+namespace lockstep::image {
+
+Decoder open_tiff(std::string_view /*bytes*/) { throw_built_without("TIFF", "libtiff-dev", "libtiff"); }
+
+}  // namespace lockstep::image

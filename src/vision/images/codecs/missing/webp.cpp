@@ -1,0 +1,7 @@
+#include "vision/images/codecs/formats.h"
+
+namespace lockstep::image {
+
+Decoder open_webp(std::string_view /*bytes*/) { throw_built_without("WebP", "libwebp-dev", "libwebp-base"); }
+
+}  // namespace lockstep::image
