@@ -60,7 +60,7 @@ struct StepSchedule {
 
 /// Falls along half a cosine, from the end of any warm-up to step `total_steps`, and stays there.
 struct CosineSchedule {
-  /// Unset: the length that the run had when it first started.
+  /// Unset: the run's length, also when a resume changes that.
   std::optional<std::int64_t> total_steps{};
   double final_factor = 0;
 };
@@ -73,7 +73,7 @@ struct WarmupSchedule {
 /// Multiplies by `factor` once `monitor` has failed to improve more than `patience` times running.
 struct PlateauSchedule {
   std::string monitor = "val_loss";
-  std::string mode = "auto";  ///< "min", "max", or max for names with "acc" or "auc".
+  std::string mode = "auto";  ///< "min", "max", or as the metric's name tells.
   double factor = 0.1;
   std::int64_t patience = 10;
   double threshold = 1e-4;  ///< The relative change that counts as an improvement.

@@ -151,7 +151,7 @@ Flag& Flag::inherited_on_resume() {
 }
 
 Flag& Flag::shaping_training() {
-  shapes_training = true;
+  shapes_training = inherited = true;
   return *this;
 }
 

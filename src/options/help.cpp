@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/secrets.h"
 
 namespace lockstep::options {
 namespace {
@@ -42,7 +43,7 @@ std::string default_note(const Flag& flag) {
   if (flag.kind == Flag::Kind::kDuration) {
     return fmt::format("(default: {}s)", std::get<double>(value));
   }
-  return fmt::format("(default: {})", spell(value));
+  return fmt::format("(default: {})", redact(flag.name, spell(value)));
 }
 
 std::string format_entry(const std::string& usage, const std::string& help,

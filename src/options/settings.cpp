@@ -11,27 +11,16 @@
 #include "options/parser.h"
 #include "options/trainer_flags.h"
 #include "options/values.h"
+#include "base/secrets.h"
 
 namespace lockstep {
 namespace {
 
+using options::all_flags;
 using options::Flag;
 using options::FlagList;
 using options::FlagSet;
 using options::Level;
-
-/// The program's flags, then the Trainer's.
-FlagList all_flags(TrainerOptions& options, const Flags* program) {
-  FlagList flags = program != nullptr ? FlagSet::of(*program).flags : FlagList{};
-  for (Flag& flag : options::trainer_flags(options)) {
-    if (std::ranges::count(flags, flag.name, &Flag::name) > 0) {
-      throw Error(fmt::format("the program adds --{}, which the Trainer already has", flag.name),
-                  "give the program's flag another name, or use the one in TrainerOptions");
-    }
-    flags.push_back(std::move(flag));
-  }
-  return flags;
-}
 
 std::string to_json(const Flag::Value& value) {
   const auto* text = std::get_if<std::string>(&value);
@@ -140,13 +129,33 @@ void check_combinations(const TrainerOptions& options) {
   }
 }
 
+/// A run's hparams.json can be a config file, but its secrets are masked.
+void check_not_masked(const Flag& flag) {
+  const Flag::Value value = flag.get();
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr || text->find("***") == std::string::npos) return;
+  std::string any_secret = *text;
+  any_secret.replace(text->find("***"), 3, "user:Secret1");
+  if (redact(flag.name, any_secret) != *text) return;
+  throw UsageError(fmt::format("--{} is {}, in which a secret is masked", flag.name, *text),
+                   "give the real value on the command line, which beats a config file");
+}
+
 }  // namespace
+
+std::string redact_json(const std::string& name, const std::string& json) {
+  const auto value = nlohmann::json::parse(json, nullptr, false);
+  if (!value.is_string() && !value.is_number()) return json;
+  const std::string plain = value.is_string() ? value.get<std::string>() : json;
+  const std::string masked = redact(name, plain);
+  return masked == plain ? json : to_json(masked);
+}
 
 Settings record_settings(const TrainerOptions& options, const Flags* flags) {
   TrainerOptions copy = options;
   Settings settings;
   for (const Flag& flag : all_flags(copy, flags)) {
-    settings[flag.name] = {.json = to_json(flag.get()),
+    settings[flag.name] = {.json = redact_json(flag.name, to_json(flag.get())),
                            .shapes_training = flag.shapes_training,
                            .from_program = flag.from_program};
   }
@@ -185,6 +194,7 @@ ParseOutcome parse_command_line(const std::string& program,
   lift_default_limit(options, set);
   for (const Flag& flag : all) {
     if (!flag.from_program) flag.set(reread(flag));
+    if (set.given.at(flag.name)) check_not_masked(flag);
   }
   check_combinations(options);
   return outcome;

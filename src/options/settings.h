@@ -11,7 +11,7 @@ class Flags;
 
 /// One option's value, as a run records it.
 struct Setting {
-  std::string json;              ///< A JSON scalar; "null" when unset.
+  std::string json;              ///< A JSON scalar; "null" when unset. Secrets are masked.
   bool shapes_training = false;  ///< A resume must not change it.
   bool from_program = false;     ///< The program's own flag, and so a hyperparameter.
   bool is_flag = true;           ///< False for a value that the program only records.
@@ -22,6 +22,9 @@ inline constexpr const char* kNotFlagsKey = "not-flags";
 
 /// By flag name, with dashes and no leading "--".
 using Settings = std::map<std::string, Setting>;
+
+/// A setting's JSON scalar, with any secret in it masked.
+[[nodiscard]] std::string redact_json(const std::string& name, const std::string& json);
 
 /// Every Trainer option and, if given, every flag of the program.
 [[nodiscard]] Settings record_settings(const TrainerOptions& options, const Flags* flags);

@@ -9,4 +9,7 @@ namespace lockstep::options {
 /// Trainer option gets its name, help, range and spellings.
 [[nodiscard]] FlagList trainer_flags(TrainerOptions& options);
 
+/// The program's flags, if it has any, and then those. Throws Error if two have one name.
+[[nodiscard]] FlagList all_flags(TrainerOptions& options, const Flags* program);
+
 }  // namespace lockstep::options

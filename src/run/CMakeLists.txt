@@ -1,5 +1,6 @@
 lockstep_wing(run USES base options LINKS ZLIB::ZLIB)
-lockstep_folders(lockstep_run io weights checkpoints files loggers mlflow mlflow/model report terminal)
+lockstep_folders(lockstep_run io weights checkpoints files directory loggers mlflow mlflow/model
+                 report terminal)
 
 include(report/page/embed.cmake)
 lockstep_embed_page(page_source)

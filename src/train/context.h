@@ -69,7 +69,7 @@ struct Context {
   std::optional<BatchGather> batch_gather;  ///< Under dp and ddp2.
   RunDirectory& run;
   std::int64_t seed;
-  std::optional<Progress> progress;  ///< On rank 0, unless turned off.
+  std::optional<ProgressBar> progress;  ///< On rank 0, unless turned off.
   std::vector<std::shared_ptr<Callback>> callbacks;
   std::vector<std::shared_ptr<Logger>> loggers;
   Requests requests;

@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/os/write_fence.h"
+
 namespace lockstep {
 namespace {
 
@@ -42,6 +44,7 @@ void throw_file_error(std::string_view action, const Path& path) {
 }
 
 UniqueFd open_file(const Path& file, int flags) {
+  if ((flags & O_ACCMODE) != O_RDONLY) WriteFence::pass(file);
   UniqueFd fd(::open(file.c_str(), flags | O_CLOEXEC, 0666));
   if (!fd) throw_file_error((flags & O_ACCMODE) == O_RDONLY ? "open" : "write", file);
   return fd;
@@ -90,6 +93,7 @@ void sync_path(const Path& path) {
 }
 
 void replace_file(const Path& file, std::string_view bytes, Access access) {
+  WriteFence::pass(file);
   const Path staging = Path(file) += ".partial";
   try {
     ::unlink(staging.c_str());  // One that a crash left would keep its own permissions.
@@ -107,6 +111,7 @@ void replace_file(const Path& file, std::string_view bytes, Access access) {
 }
 
 void make_directories(const Path& directory) {
+  WriteFence::pass(directory);
   std::error_code error;
   std::filesystem::create_directories(directory, error);
   if (!error) return;

@@ -25,6 +25,8 @@ class Optimizer {
 
   /// Its kind and settings, which a resume must not change.
   [[nodiscard]] virtual std::string describe() const = 0;
+  /// Likewise, the settings that `describe` leaves out. Empty if there are none.
+  [[nodiscard]] virtual std::string describe_options() const { return {}; }
   /// Keyed by parameter name, whatever the layout. The tensors may be views of live state. If that
   /// is sharded, both calls are collective, and only rank 0 has the tensors with dimensions:
   /// copies.

@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "base/text.h"
+#include "base/console.h"
 
 namespace lockstep {
 namespace {
@@ -35,8 +36,8 @@ std::string text_of(const Schedule& schedule) {
           [](const WarmupSchedule& s) { return fmt::format("warmup(steps={})", s.steps); },
           [](const PlateauSchedule& s) {
             return fmt::format(
-                "plateau(monitor={} mode={} factor={} patience={} threshold={} min_factor={})",
-                s.monitor, s.mode, s.factor, s.patience, s.threshold, s.min_factor);
+                "plateau(monitor={} factor={} patience={} threshold={} min_factor={})",
+                s.monitor, s.factor, s.patience, s.threshold, s.min_factor);
           }},
       schedule);
 }
@@ -65,6 +66,10 @@ Scheduler::Scheduler(std::vector<Schedule> schedules, std::optional<std::int64_t
                        "give positive lengths, and a plateau factor between 0 and 1");
     }
     if (const auto* warmup = std::get_if<WarmupSchedule>(&schedule)) warmup_steps_ = warmup->steps;
+    if (const auto* plateau = std::get_if<PlateauSchedule>(&schedule)) {
+      console::info(fmt::format("the learning rate drops when {} stops {}", plateau->monitor,
+                                higher_is_better(plateau->monitor, plateau->mode) ? "rising" : "falling"));
+    }
     const auto* cosine = std::get_if<CosineSchedule>(&schedule);
     if (cosine != nullptr && !cosine->total_steps && !planned_steps) {
       throw UsageError("a cosine schedule needs a length, and this run's is not known",
@@ -120,13 +125,11 @@ void Scheduler::observe(const std::function<std::optional<double>(const std::str
   }
 }
 
-std::optional<std::int64_t> Scheduler::last_step() const {
+const CosineSchedule* Scheduler::cosine() const {
   for (const Schedule& schedule : schedules_) {
-    if (const auto* cosine = std::get_if<CosineSchedule>(&schedule)) {
-      return cosine->total_steps.value_or(planned_steps_);
-    }
+    if (const auto* found = std::get_if<CosineSchedule>(&schedule)) return found;
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 std::string Scheduler::describe() const {
@@ -148,7 +151,11 @@ State Scheduler::save() const {
 
 void Scheduler::load(const State& state) {
   for (std::size_t i = 0; i < schedules_.size(); ++i) {
-    if (!std::holds_alternative<PlateauSchedule>(schedules_[i])) continue;
+    // A schedule that a resume has added has no state yet.
+    if (!std::holds_alternative<PlateauSchedule>(schedules_[i]) ||
+        !state.contains(fmt::format("{}/best", i))) {
+      continue;
+    }
     plateaus_[i] = {state.real(fmt::format("{}/best", i)),
                     state.integer(fmt::format("{}/misses", i)),
                     state.real(fmt::format("{}/factor", i))};

@@ -14,7 +14,7 @@ namespace lockstep {
 /// The product of a run's schedules. Only plateaus have state; the rest follow from the position.
 class Scheduler {
  public:
-  /// `planned_steps` is the run's length at its first start, if that is known.
+  /// `planned_steps` is the run's length, if that is known.
   /// Throws UsageError for settings out of range, or for a cosine that has no length.
   Scheduler(std::vector<Schedule> schedules, std::optional<std::int64_t> planned_steps);
 
@@ -24,8 +24,8 @@ class Scheduler {
   /// Shows each plateau its metric, if `measured` has a new value for it.
   void observe(const std::function<std::optional<double>(const std::string&)>& measured);
 
-  /// The step from which a cosine stays at its final factor.
-  [[nodiscard]] std::optional<std::int64_t> last_step() const;
+  /// Null if there is none.
+  [[nodiscard]] const CosineSchedule* cosine() const;
   /// The settings, which a resume must not change.
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] State save() const;

@@ -15,10 +15,36 @@
 namespace lockstep {
 namespace {
 
+/// Each group's options but the rate, as they serialize themselves: LibTorch has no other way in.
+std::string options_of(const torch::optim::Optimizer& optimizer) {
+  std::ostringstream text;
+  for (const auto& group : optimizer.param_groups()) {
+    torch::serialize::OutputArchive written;
+    try {
+      group.options().serialize(written);
+    } catch (const c10::Error&) {  // A program's own options need not be able to.
+      continue;
+    }
+    std::stringstream bytes;
+    written.save_to(bytes);
+    torch::serialize::InputArchive archive;
+    archive.load_from(bytes);
+    text << '(';
+    const char* gap = "";
+    for (const std::string& key : archive.keys()) {
+      c10::IValue value;
+      if (key == "lr" || !archive.try_read(key, value)) continue;
+      text << std::exchange(gap, " ") << key << '=' << value;
+    }
+    text << ')';
+  }
+  return std::move(text).str();
+}
+
 class TorchOptimizer final : public Optimizer {
  public:
   TorchOptimizer(std::shared_ptr<torch::optim::Optimizer> optimizer, const NamedParameters& named)
-      : optimizer_(std::move(optimizer)), first_rates_(current_rates()) {
+      : optimizer_(std::move(optimizer)), first_rates_(current_rates()), first_options_(options_of(*optimizer_)) {
     for (const auto& [name, tensor] : named) {
       name_of_.try_emplace(tensor.unsafeGetTensorImpl(), name);
       by_name_[name] = tensor;
@@ -48,6 +74,8 @@ class TorchOptimizer final : public Optimizer {
     return text;
   }
 
+  [[nodiscard]] std::string describe_options() const override { return first_options_; }
+
   [[nodiscard]] State save() const override {
     torch::serialize::OutputArchive archive;
     optimizer_->save(archive);
@@ -56,6 +84,7 @@ class TorchOptimizer final : public Optimizer {
     State state;
     state.set("archive", std::move(bytes).str());
     state.set("rate_factor", factor_);
+    state.set("settings", describe() + first_options_);
     const auto& groups = optimizer_->param_groups();
     for (std::size_t i = 0; i < groups.size(); ++i) {
       std::vector<std::string> names;
@@ -81,10 +110,18 @@ class TorchOptimizer final : public Optimizer {
     std::istringstream bytes(state.text("archive"));
     torch::serialize::InputArchive archive;
     archive.load_from(bytes, by_name_.begin()->second.device());
+    // Options that the program changed during the run come back with the archive, unless the user
+    // has accepted other ones for this resume.
+    const bool is_changed =
+        state.contains("settings") && state.text("settings") != describe() + first_options_;
+    std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> own;
+    for (std::size_t i = 0; is_changed && i < groups.size(); ++i) own.push_back(groups[i].options().clone());
     optimizer_->load(archive);
     factor_ = state.real("rate_factor");
     for (std::size_t i = 0; i < groups.size(); ++i) {
-      groups[i].options().set_lr(state.real(fmt::format("group{}/lr", i)));
+      if (is_changed) groups[i].set_options(std::move(own[i]));
+      groups[i].options().set_lr(is_changed ? first_rates_[i] * factor_
+                                            : state.real(fmt::format("group{}/lr", i)));
     }
   }
 
@@ -97,6 +134,7 @@ class TorchOptimizer final : public Optimizer {
 
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
   std::vector<double> first_rates_;
+  std::string first_options_;
   double factor_ = 1;
   std::map<const void*, std::string> name_of_;
   std::map<std::string, at::Tensor> by_name_;

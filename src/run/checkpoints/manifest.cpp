@@ -124,4 +124,12 @@ std::map<std::string, std::string> metadata_in(const std::string& trainer_json) 
   return metadata;
 }
 
+std::optional<double> metric_measured_in(const std::string& trainer_json, const std::string& name) {
+  const json record = json::parse(trainer_json, nullptr, false);
+  const json& position = json_member(record, "position");
+  const json& value = json_member(json_member(record, "metrics"), name.c_str());
+  const bool is_fresh = json_member(position, "validated_step") == json_member(position, "step");
+  return is_fresh && value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
+}
+
 }  // namespace lockstep

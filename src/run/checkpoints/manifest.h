@@ -43,4 +43,8 @@ struct NewerFormat : std::runtime_error {
 /// The module's metadata in a Trainer's record.
 [[nodiscard]] std::map<std::string, std::string> metadata_in(const std::string& trainer_json);
 
+/// A metric in a Trainer's record, if the record's own step was validated and the value is finite.
+[[nodiscard]] std::optional<double> metric_measured_in(const std::string& trainer_json,
+                                                       const std::string& name);
+
 }  // namespace lockstep

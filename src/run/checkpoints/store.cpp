@@ -9,11 +9,13 @@
 #include <csignal>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/console.h"
 #include "run/checkpoints/catalog.h"
 #include "run/checkpoints/directory_writer.h"
 #include "run/checkpoints/retention.h"
+#include "run/io/file_io.h"
 
 namespace lockstep {
 namespace {
@@ -55,13 +57,13 @@ void succeed(const std::vector<CatalogEntry>& entries, Manifest& manifest) {
 
 /// The whole checkpoints up to a step, oldest first.
 struct Candidates {
-  std::vector<Path> directories;
+  std::vector<const Path*> directories;
   std::vector<const Manifest*> manifests;
 
   Candidates(const std::vector<CatalogEntry>& entries, std::int64_t last_step) {
     for (const CatalogEntry& entry : entries) {
       if (!entry.manifest || !entry.damage.empty() || entry.step > last_step) continue;
-      directories.push_back(entry.directory);
+      directories.push_back(&entry.directory);
       manifests.push_back(&*entry.manifest);
     }
   }
@@ -77,6 +79,8 @@ struct CheckpointStore::Impl {
 
   // These belong to the background thread while there is one.
   std::map<Path, std::string> passed_over;  ///< By `load_newest`, with the damage found.
+  std::optional<std::vector<CatalogEntry>> known;  ///< What the last save left.
+  Path best_known;
   bool swept = false;
   std::exception_ptr failure;
 
@@ -87,11 +91,21 @@ struct CheckpointStore::Impl {
   std::condition_variable idle;
   bool busy = false;  ///< Guarded by `mutex`.
 
+  /// Scores a checkpoint by today's monitor, and drops what ranking does not need.
+  void rescore(Manifest& manifest) const {
+    if (!retention.monitor.empty() && manifest.monitor != retention.monitor) {
+      manifest.score = metric_measured_in(manifest.trainer_json, retention.monitor);
+      manifest.monitor = retention.monitor;
+    }
+    std::string().swap(manifest.trainer_json);
+  }
+
   [[nodiscard]] std::vector<CatalogEntry> list() const {
     std::vector<CatalogEntry> entries = list_checkpoints(directory, on_progress);
     for (CatalogEntry& entry : entries) {
       const auto found = passed_over.find(entry.directory);
       if (found != passed_over.end()) entry.damage = found->second;
+      if (entry.manifest) rescore(*entry.manifest);
     }
     return entries;
   }
@@ -99,7 +113,10 @@ struct CheckpointStore::Impl {
   void write(const Checkpoint& checkpoint, const std::function<void()>& before_commit) {
     DirectoryWriter writer(*disk, directory, on_progress);
     if (!std::exchange(swept, true)) writer.remove_stale();
-    std::vector<CatalogEntry> entries = list();
+    const bool only_adds = known && keeps_all(known->size() + 1) && is_taken(best_known) &&
+                           known->back().step < checkpoint.step;
+    std::vector<CatalogEntry> entries = only_adds ? std::move(*known) : list();
+    known.reset();
     const std::string name = checkpoint_name(checkpoint.step, checkpoint.for_requeue);
     auto [manifest, displaced] = writer.publish(
         checkpoint, name, [&](Manifest& draft) { succeed(entries, draft); },
@@ -112,16 +129,27 @@ struct CheckpointStore::Impl {
     for (CatalogEntry& entry : entries) {
       if (displaced && entry.directory == directory / name) entry.directory = *displaced;
     }
+    rescore(manifest);
     entries.push_back({directory / name, checkpoint.step, std::move(manifest)});
     const Candidates candidates(entries, checkpoint.step);
     const RetentionPlan plan = plan_retention(candidates.manifests, retention);
     writer.point_link("last", directory / name);
-    writer.point_link("best", candidates.directories[plan.best]);
+    best_known = *candidates.directories[plan.best];
+    writer.point_link("best", best_known);
     set_aside_ahead(writer, entries, checkpoint.step);
     writer.sync();
     for (std::size_t i = 0; i < plan.keep.size(); ++i) {
-      if (!plan.keep[i]) prune(writer, candidates.directories[i]);
+      if (!plan.keep[i]) prune(writer, *candidates.directories[i]);
     }
+    const bool kept_all = static_cast<std::size_t>(std::ranges::count(plan.keep, true)) == entries.size();
+    if (kept_all) known = std::move(entries);
+  }
+
+  /// If none of `count` checkpoints is to go, a save need not read their manifests again. Before
+  /// pruning it always does: a user may have removed the one that made another dispensable.
+  [[nodiscard]] bool keeps_all(std::size_t count) const {
+    return retention.keep_best < 0 || retention.keep_last < 0 ||
+           std::cmp_less_equal(count, std::max(retention.keep_best, retention.keep_last));
   }
 
   /// Before the commit: behind a newer checkpoint, no restart would find their damage again.
@@ -167,7 +195,7 @@ CheckpointStore::CheckpointStore(Path directory, Retention retention,
                                  std::function<void()> on_progress, Disk* disk)
     : impl_(std::make_unique<Impl>()) {
   impl_->directory = std::move(directory);
-  impl_->retention = retention;
+  impl_->retention = std::move(retention);
   impl_->on_progress = std::move(on_progress);
   impl_->disk = disk != nullptr ? disk : &real_disk();
 }
@@ -192,6 +220,7 @@ std::optional<StoredCheckpoint> CheckpointStore::load_newest() {
     throw Error(describe_unusable(impl_->directory, entries),
                 "restore one from a copy; or, to start from step 0, use another --run-dir");
   }
+  impl_->known.reset();
   impl_->passed_over.clear();
   for (auto entry = entries.rbegin(); entry->directory != newest->directory; ++entry) {
     impl_->passed_over[entry->directory] = entry->damage;
@@ -243,18 +272,25 @@ void CheckpointStore::drain(double seconds) noexcept {
                        [&] { return !impl_->busy; });
 }
 
+void CheckpointStore::rank_again() {
+  wait();
+  DirectoryWriter writer(*impl_->disk, impl_->directory, impl_->on_progress);
+  if (!std::exchange(impl_->swept, true)) writer.remove_stale();
+  if (const Path found = best(); !found.empty()) writer.point_link("best", found);
+}
+
 Path CheckpointStore::best() const {
   const std::vector<CatalogEntry> entries = impl_->list();
   const Candidates candidates(entries, INT64_MAX);
   if (candidates.directories.empty()) return {};
   const Retention all{.keep_best = -1, .higher_is_better = impl_->retention.higher_is_better};
-  return candidates.directories[plan_retention(candidates.manifests, all).best];
+  return *candidates.directories[plan_retention(candidates.manifests, all).best];
 }
 
 Path CheckpointStore::last() const {
   const std::vector<CatalogEntry> entries = impl_->list();
   const Candidates candidates(entries, INT64_MAX);
-  return candidates.directories.empty() ? Path() : candidates.directories.back();
+  return candidates.directories.empty() ? Path() : *candidates.directories.back();
 }
 
 }  // namespace lockstep

@@ -46,6 +46,7 @@ struct Retention {
   int keep_last = 2;  ///< The newest is kept in any case.
   int keep_best = 1;  ///< -1 keeps every checkpoint.
   bool higher_is_better = false;
+  std::string monitor{};  ///< What to rank by. Empty: the metric that the newest checkpoint names.
 };
 
 /// A run's checkpoints/ directory. Only rank 0 has one, and it holds the run's lock.
@@ -75,6 +76,8 @@ class CheckpointStore {
   /// For a process that is about to end: gives a save that is under way this long. Any thread.
   void drain(double seconds) noexcept;
 
+  /// Points the link `best` at `best()`, for when the ranking has changed. Prunes nothing.
+  void rank_again();
   /// The best-scored checkpoint, else the newest; empty if there is none. Call after `wait`.
   [[nodiscard]] Path best() const;
   [[nodiscard]] Path last() const;

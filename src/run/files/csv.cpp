@@ -4,7 +4,7 @@
 
 namespace lockstep::csv {
 
-Record take_record(std::string_view& text, char separator) {
+Record take_record(std::string_view& text) {
   Record record{.cells = {""}};
   bool in_quotes = false;
   while (!text.empty() && !record.ended) {
@@ -16,7 +16,7 @@ Record take_record(std::string_view& text, char separator) {
       text.remove_prefix(1);
     } else if (letter == '"' && (in_quotes || cell.empty())) {
       in_quotes = !in_quotes;
-    } else if (!in_quotes && letter == separator) {
+    } else if (!in_quotes && letter == ',') {
       record.cells.emplace_back();
     } else if (!in_quotes && (letter == '\n' || letter == '\r')) {
       if (letter == '\r' && text.starts_with('\n')) text.remove_prefix(1);

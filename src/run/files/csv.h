@@ -12,7 +12,7 @@ struct Record {
 };
 
 /// Takes the first record off `text`.
-[[nodiscard]] Record take_record(std::string_view& text, char separator);
+[[nodiscard]] Record take_record(std::string_view& text);
 
 /// `text` as a cell, in quotes if it needs them.
 [[nodiscard]] std::string quote(std::string_view text);

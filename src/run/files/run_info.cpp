@@ -82,10 +82,10 @@ std::vector<SystemSample> read_system_samples(const Path& run_dir) {
   if (std::error_code absent; !exists(file, absent)) return {};
   const std::string whole = read_file(file, kMostCsvBytes);
   std::string_view text = whole;
-  const std::vector<std::string> names = csv::take_record(text, ',').cells;
+  const std::vector<std::string> names = csv::take_record(text).cells;
   std::vector<SystemSample> samples;
   while (!text.empty()) {
-    const csv::Record record = csv::take_record(text, ',');
+    const csv::Record record = csv::take_record(text);
     if (const auto sample = read_sample(names, record.cells); sample && record.ended) {
       samples.push_back(*sample);
     }

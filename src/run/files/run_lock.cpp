@@ -16,6 +16,7 @@
 #include "base/os/environment.h"
 #include "base/text.h"
 #include "run/files/lock_state.h"
+#include "run/files/layout.h"
 
 namespace lockstep {
 namespace {
@@ -63,12 +64,26 @@ void acquire(const Path& run_dir, int fd, std::chrono::milliseconds patience) {
   }
 }
 
+/// By the holder's name, since FUSE mounts do not keep inode numbers. A file that is there but
+/// cannot be read counts as held: SMB lets nobody read a locked one.
+void check_still_held(const Path& lock_file, const std::string& holder) {
+  const UniqueFd fd(::open(lock_file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  const bool is_gone = !fd && (errno == ENOENT || errno == ENOTDIR);
+  const std::string found = fd ? read_holder(fd.get()) : "";
+  if (!is_gone && (found.empty() || found == holder)) return;
+  throw Error(fmt::format("{} is no longer this job's: {}, so nothing more is written there",
+                          lock_file.parent_path().string(),
+                          is_gone ? "it was moved or removed, or its .lock was"
+                                  : "another job (" + found + ") has taken it over"),
+              "stop a job before you move or remove its directory");
+}
+
 }  // namespace
 
 RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience) {
   make_directories(run_dir);
   // Never removed: a job that waits on the old file and one that made a new one would both win.
-  const Path file = run_dir / ".lock";
+  const Path file = run_dir / run_file::kLock;
   fd_ = open_file(file, O_RDWR | O_CREAT);
   acquire(run_dir, fd_.get(), patience);
   if (::ftruncate(fd_.get(), 0) != 0) throw_file_error("write", file);
@@ -81,10 +96,12 @@ RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience) {
     throw_file_error("create files in", run_dir);
   }
   ::unlink(probe.c_str());
+  fence_ = std::make_unique<WriteFence>(
+      run_dir, std::bind_front(check_still_held, absolute(file), this_process()));
 }
 
 LockState look_at_lock(const Path& run_dir) {
-  const UniqueFd fd(::open((run_dir / ".lock").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  const UniqueFd fd(::open((run_dir / run_file::kLock).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (!fd) return {.conclusive = false};
   const std::string holder = read_holder(fd.get());
   if (::flock(fd.get(), LOCK_SH | LOCK_NB) != 0) {

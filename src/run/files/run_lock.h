@@ -1,13 +1,18 @@
 #pragma once
 #include <chrono>
+#include <memory>
 
 #include "base/os/files.h"
 #include "base/os/unique_fd.h"
+#include "base/os/write_fence.h"
 
 namespace lockstep {
 
 /// Keeps a second live job out of a run directory. The lock ends with this object or with the
 /// process, however it dies, so it is never stale. Programs that it starts do not inherit it.
+///
+/// A directory can be removed, and locked anew by another job, while its holder is suspended. From
+/// then on, whatever the first holder tries to write there throws Error.
 class RunLock {
  public:
   /// Creates the directory. Throws Error if it cannot be written to, and UsageError, having changed
@@ -18,6 +23,7 @@ class RunLock {
 
  private:
   UniqueFd fd_;
+  std::unique_ptr<WriteFence> fence_;
 };
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <optional>
 
 #include "base/os/files.h"
 #include "options/settings.h"
@@ -25,7 +26,13 @@ struct RunSummary {
 /// not UTF-8 become U+FFFD. Throws Error.
 void write_summary(const Path& run_dir, const RunSummary& summary);
 
+/// Nothing if there is none, or it cannot be read. A metric that is null reads as NaN.
+[[nodiscard]] std::optional<RunSummary> read_summary(const Path& run_dir);
+
 /// Replaces hparams.json, a flat object that --config accepts back. Throws Error.
 void write_hparams(const Path& run_dir, const Settings& settings);
+
+/// Its values by name, each a JSON scalar, with secrets masked. None if it cannot be read.
+[[nodiscard]] std::map<std::string, std::string> read_hparams(const Path& run_dir);
 
 }  // namespace lockstep

@@ -7,6 +7,8 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/os/write_fence.h"
+
 namespace lockstep {
 namespace {
 
@@ -63,21 +65,25 @@ class RealDisk final : public Disk {
   }
 
   void make_directory(const Path& directory) override {
+    WriteFence::pass(directory);
     if (::mkdir(directory.c_str(), 0777) != 0) throw_file_error("create the directory", directory);
   }
 
   void sync_directory(const Path& directory) override { sync_path(directory); }
 
   void rename(const Path& from, const Path& to) override {
+    WriteFence::pass(to);
     if (::rename(from.c_str(), to.c_str()) != 0) throw_file_error("rename something to", to);
   }
 
   bool exchange(const Path& one, const Path& other) override {
+    WriteFence::pass(other);
     // File systems refuse this in many ways. A real fault shows again in the plain renames.
     return ::renameat2(AT_FDCWD, one.c_str(), AT_FDCWD, other.c_str(), RENAME_EXCHANGE) == 0;
   }
 
   bool link(const Path& target, const Path& link) override {
+    WriteFence::pass(link);
     if (::symlink(target.c_str(), link.c_str()) == 0) return true;
     // SMB mounts without links answer EACCES or EIO.
     if (is_unsupported(errno) || errno == EACCES || errno == EIO) return false;
@@ -85,6 +91,7 @@ class RealDisk final : public Disk {
   }
 
   void remove(const Path& path) override {
+    WriteFence::pass(path);
     if (std::remove(path.c_str()) != 0 && errno != ENOENT) throw_file_error("remove", path);
   }
 };

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "run/files/metrics_table.h"
+#include "run/files/layout.h"
+#include "run/files/metrics_csv.h"
 
 namespace lockstep {
 namespace {
@@ -37,10 +38,10 @@ Stretch sum_up(std::span<const Point> points) {
 }  // namespace
 
 Curves read_curves(const Path& run_dir) {
-  const Path file = run_dir / "metrics.csv";
+  const Path file = run_dir / run_file::kMetrics;
   Curves curves;
   if (std::error_code absent; !is_regular_file(file, absent)) return curves;
-  MetricsTable::scan(read_file(file, kMostCsvBytes),
+  scan_metrics(read_file(file, kMostCsvBytes),
                      [&](const std::string& name, std::int64_t step, double value) {
                        curves[name].push_back({static_cast<double>(step), value});
                      });

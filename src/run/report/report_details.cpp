@@ -75,7 +75,7 @@ void read_records(const Path& file, const std::function<void(const Cells&)>& rea
   const std::string whole = read_text(file);
   std::string_view text = whole;
   while (!text.empty()) {
-    const Cells cells = csv::take_record(text, ',').cells;
+    const Cells cells = csv::take_record(text).cells;
     if (cells.size() > 1 || !trim(cells[0]).empty()) read(cells);
   }
 }

@@ -26,23 +26,23 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-Progress::Progress(bool on_terminal)
-    : Progress(on_terminal, [] { return std::chrono::steady_clock::now().time_since_epoch(); }) {}
+ProgressBar::ProgressBar(bool on_terminal)
+    : ProgressBar(on_terminal, [] { return std::chrono::steady_clock::now().time_since_epoch(); }) {}
 
-Progress::Progress(bool on_terminal, Clock clock)
+ProgressBar::ProgressBar(bool on_terminal, Clock clock)
     : on_terminal_(on_terminal),
       clock_(std::move(clock)),
       next_draw_(clock_().count() + (on_terminal ? 0 : kFirstLineSeconds)) {}
 
-Progress::~Progress() { clear(); }
+ProgressBar::~ProgressBar() { clear(); }
 
-bool Progress::is_due(double now) {
+bool ProgressBar::is_due(double now) {
   if (now < next_draw_) return false;
   next_draw_ = now + (on_terminal_ ? kRedrawSeconds : kLineSeconds);
   return true;
 }
 
-void Progress::draw(const ProgressView& view) {
+void ProgressBar::draw(const ProgressView& view) {
   if (on_terminal_) {
     console::show_status(format_progress_bar(view, terminal_columns()));
     bar_shown_ = true;
@@ -51,7 +51,7 @@ void Progress::draw(const ProgressView& view) {
   }
 }
 
-void Progress::update(const Report& report) {
+void ProgressBar::update(const Report& report) {
   const double now = clock_().count();
   latest_ = report;
   if (!start_) start_ = Start{.time = now, .step = report.step};
@@ -84,7 +84,7 @@ void Progress::update(const Report& report) {
   draw(view);
 }
 
-void Progress::show_validation(std::optional<double> fraction) {
+void ProgressBar::show_validation(std::optional<double> fraction) {
   last_step_time_.reset();
   if (!is_due(clock_().count())) return;
   draw({.step = latest_.step,
@@ -94,7 +94,7 @@ void Progress::show_validation(std::optional<double> fraction) {
         .fraction = fraction});
 }
 
-void Progress::line(std::int64_t step, std::int64_t epoch,
+void ProgressBar::line(std::int64_t step, std::int64_t epoch,
                     const std::map<std::string, double>& metrics) {
   clear();
   std::map<std::string, double> shown = metrics;
@@ -107,7 +107,7 @@ void Progress::line(std::int64_t step, std::int64_t epoch,
   console::info(format_metrics_line(step, epoch, shown));
 }
 
-void Progress::clear() {
+void ProgressBar::clear() {
   if (std::exchange(bar_shown_, false)) console::show_status("");
 }
 

@@ -14,7 +14,7 @@ struct ProgressView;
 
 /// Shows how training goes: on a terminal as a bar, redrawn at most ten times a second, and
 /// otherwise as a plain line after 5 seconds and then every 30. For one thread.
-class Progress {
+class ProgressBar {
  public:
   struct Report {
     std::int64_t step = 0;
@@ -27,11 +27,11 @@ class Progress {
   /// The time since any fixed moment.
   using Clock = std::function<std::chrono::duration<double>()>;
 
-  explicit Progress(bool on_terminal);
-  Progress(bool on_terminal, Clock clock);
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+  explicit ProgressBar(bool on_terminal);
+  ProgressBar(bool on_terminal, Clock clock);
+  ~ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
 
   /// Call after every step. Takes nanoseconds unless it is time to draw.
   void update(const Report& report);

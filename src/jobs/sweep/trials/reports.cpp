@@ -8,7 +8,7 @@
 
 #include "jobs/sweep/trials/printed.h"
 #include "run/files/json_file.h"
-#include "run/files/metrics_table.h"
+#include "run/files/metrics_csv.h"
 
 namespace lockstep::sweep {
 namespace {
@@ -62,8 +62,12 @@ void Reports::refresh() {
   written_at_ = time;
   written_size_ = size;
   written_.clear();
-  const MetricsTable table(read_if_possible(file, kMostCsvBytes));
-  for (const auto& [step, value] : table.series(metric_)) written_.push_back({step, value});
+  std::map<std::int64_t, double> by_step;
+  scan_metrics(read_if_possible(file, kMostCsvBytes),
+               [&](const std::string& name, std::int64_t step, double value) {
+                 if (name == metric_) by_step[step] = value;
+               });
+  for (const auto& [step, value] : by_step) written_.push_back({step, value});
 }
 
 Reports::Ending Reports::ending() const {

@@ -48,7 +48,7 @@ TEST(ProgressText, TotalsTheLayers) {
 
 struct TimedProgress : ::testing::Test {
   /// What is printed by steps of 10 samples, 64 a second, of 6400 in all.
-  std::string train(Progress& progress, int steps) {
+  std::string train(ProgressBar& progress, int steps) {
     ::testing::internal::CaptureStdout();
     for (int i = 0; i < steps; ++i) {
       now += 1.0 / 64;
@@ -58,18 +58,18 @@ struct TimedProgress : ::testing::Test {
   }
   double now = 100;
   std::int64_t step = 0;
-  Progress::Clock clock = [this] { return std::chrono::duration<double>(now); };
+  ProgressBar::Clock clock = [this] { return std::chrono::duration<double>(now); };
 };
 
 TEST_F(TimedProgress, WritesAPlainLineNowAndThen) {
-  Progress progress(false, clock);
+  ProgressBar progress(false, clock);
   EXPECT_EQ(train(progress, 64 * 40),
             "epoch 0  step 320/6400   5%  loss 2.0000  640 samples/s  1:35 left\n"
             "epoch 0  step 2240/6400  35%  loss 2.0000  640 samples/s  1:05 left\n");
 }
 
 TEST_F(TimedProgress, LeavesValidationOutOfTheRate) {
-  Progress progress(false, clock);
+  ProgressBar progress(false, clock);
   train(progress, 64);
   now += 10;
   ::testing::internal::CaptureStdout();
@@ -80,7 +80,7 @@ TEST_F(TimedProgress, LeavesValidationOutOfTheRate) {
 }
 
 TEST_F(TimedProgress, RedrawsABarAtMostTenTimesASecond) {
-  Progress progress(true, clock);
+  ProgressBar progress(true, clock);
   const std::string drawn = train(progress, 64);
   EXPECT_EQ(std::ranges::count(drawn, '\r'), 10);
   EXPECT_EQ(std::ranges::count(drawn, '\n'), 0);

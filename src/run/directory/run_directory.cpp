@@ -1,4 +1,4 @@
-#include "train/resume/run_directory.h"
+#include "run/directory/run_directory.h"
 
 #include <fmt/format.h>
 #include <lockstep/error.h>
@@ -9,10 +9,13 @@
 #include "base/console.h"
 #include "base/os/environment.h"
 #include "base/version.h"
-#include "cluster/supervisor/signals.h"
 #include "run/files/run_state.h"
 #include "run/loggers/run_tracker.h"
-#include "train/resume/run_record.h"
+#include "base/text.h"
+#include "run/directory/ownership.h"
+#include "run/files/layout.h"
+#include "run/io/disk.h"
+#include "run/weights/safetensors.h"
 
 namespace lockstep {
 namespace {
@@ -23,7 +26,7 @@ constexpr double kDrainSeconds = 10;
 bool write_failed_summary(const Path& directory, RunSummary summary, const std::string& cause,
                           bool replace) noexcept {
   try {
-    if (!is_directory(directory) || (!replace && exists(directory / "summary.json"))) return false;
+    if (!is_directory(directory) || (!replace && exists(directory / run_file::kSummary))) return false;
     summary.status = "failed";
     summary.error = cause;
     write_summary(directory, summary);
@@ -40,23 +43,25 @@ std::string run_name(const Path& root, const Path& fit) {
   return fit == root ? name : name / fit.filename();
 }
 
-RunStatus status_of(const RunSummary& summary, bool fit_began) {
+RunStatus status_of(const RunSummary& summary, bool fit_began, bool is_stopping) {
   if (summary.status == "finished") return RunStatus::kFinished;
   if (summary.status == "stopped") return RunStatus::kStopped;
   if (fit_began) return RunStatus::kFailed;  // The program caught what fit threw.
-  const PendingSignals signals = pending_signals();
-  return signals.stop != 0 || signals.requeue != 0 ? RunStatus::kStopped : RunStatus::kFinished;
+  return is_stopping ? RunStatus::kStopped : RunStatus::kFinished;
 }
 
 }  // namespace
 
-RunDirectory::RunDirectory(Path root, int rank, int world_size)
+RunDirectory::RunDirectory(Path root, int rank, int world_size, std::function<bool()> is_stopping)
     : root_(std::move(root)),
       rank_(rank),
+      is_stopping_(std::move(is_stopping)),
       path_(root_),
       summary_{.world_size = world_size},
       tracker_(std::make_unique<RunTracker>()) {
-  if (writes()) lock_.emplace(root_);
+  if (!writes()) return;
+  check_may_hold_run(root_);
+  lock_.emplace(root_);
 }
 
 RunDirectory::~RunDirectory() = default;
@@ -65,7 +70,7 @@ void RunDirectory::configure(TrackingSetup setup) { tracker_->configure(std::mov
 
 void RunDirectory::open_log() {
   if (root_.empty()) return;
-  const Path logs = root_ / "logs";
+  const Path logs = root_ / run_file::kLogs;
   const std::string name = fmt::format("rank-{}.log", rank_);
   try {
     make_directories(logs);
@@ -86,61 +91,76 @@ Path RunDirectory::path() const {
   return path_;
 }
 
+Path RunDirectory::path_of_next_fit() const {
+  return fits_ == 0 || root_.empty() ? root_ : root_ / fmt::format("fit-{}", fits_ + 1);
+}
+
 void RunDirectory::next_fit() {
+  const Path next = path_of_next_fit();
   if (++fits_ == 1 || root_.empty()) return;
-  tracker_->finalize(status_of(summary_, begun_));
+  tracker_->finalize(status_of(summary_, begun_, is_stopping_()));
   const std::scoped_lock lock(mutex_);
-  path_ = root_ / fmt::format("fit-{}", fits_);
+  path_ = next;
   begun_ = false;
   csv_.reset();
 }
 
-void RunDirectory::begin(const Position& position, std::int64_t seed, const Settings& settings) {
+std::shared_ptr<CheckpointStore> RunDirectory::open_checkpoints(Retention retention,
+                                                                std::function<void()> on_progress) {
+  if (!writes()) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  auto store = std::make_shared<CheckpointStore>(path_ / run_file::kCheckpoints,
+                                                 std::move(retention), std::move(on_progress));
+  store_ = store;
+  return store;
+}
+
+void RunDirectory::begin(const FitIntent& fit, std::int64_t seed, const Settings& settings) {
+  if (writes()) protect_finished_model(path_, fit, settings);
   {
     const std::scoped_lock lock(mutex_);
     begun_ = true;
-    summary_ = {
-        .resumed_from_step = position.step, .seed = seed, .world_size = summary_.world_size};
-    if (writes()) {
-      make_directories(path_);
-      if (position.step == 0 && exists(path_ / "model.safetensors")) {
-        console::warn(
-            path_.string() +
-            " has a model but no checkpoint, so training starts afresh and will replace it");
-      }
-      if (is_directory(path_ / "checkpoints") &&
-          ::access((path_ / "checkpoints").c_str(), W_OK) != 0) {
-        throw_file_error("write", path_ / "checkpoints");
-      }
-      write_hparams(path_, settings);
-      remove(path_ / "summary.json");  // It would speak for this start if that were killed.
-      csv_.reset();
-      if (exists(path_ / "metrics.csv")) {
-        csv_ = std::make_shared<MetricsCsv>(path_ / "metrics.csv", position.step);
-      }
-    }
+    summary_ = {.step = fit.first_step,
+                .resumed_from_step = fit.first_step,
+                .seed = seed,
+                .world_size = summary_.world_size};
+    csv_.reset();
   }
-  set_position(position);
-  if (writes()) tracker_->begin_fit(path_, run_name(root_, path_), position.step, settings);
+  if (!writes()) return;
+  make_directories(path_);
+  const Path checkpoints = path_ / run_file::kCheckpoints;
+  if (is_directory(checkpoints) && ::access(checkpoints.c_str(), W_OK) != 0) {
+    throw_file_error("write", checkpoints);
+  }
+  write_hparams(path_, settings);
+  real_disk().remove(path_ / run_file::kSummary);  // It would speak for a start that is killed.
+  if (exists(path_ / run_file::kMetrics)) {
+    auto csv = std::make_shared<MetricsCsv>(path_ / run_file::kMetrics, fit.first_step);
+    const std::scoped_lock lock(mutex_);
+    csv_ = std::move(csv);
+  }
+  tracker_->begin_fit(path_, run_name(root_, path_), fit.first_step, settings);
 }
 
-void RunDirectory::set_position(const Position& position) {
+void RunDirectory::set_position(std::int64_t step, std::int64_t epochs, std::int64_t row_epoch) {
   const std::scoped_lock lock(mutex_);
-  summary_.step = position.step;
-  summary_.epoch = position.epoch;
-  row_epoch_ = position.last_step_epoch();
+  summary_.step = step;
+  summary_.epoch = epochs;
+  row_epoch_ = row_epoch;
 }
 
 void RunDirectory::record(const Metrics& values, bool to_loggers) {
   std::unique_lock lock(mutex_);
   for (const auto& [name, value] : values) summary_.metrics[name] = value;
   if (!writes() || !to_loggers || values.empty() || has_failed_) return;
-  const bool to_csv = tracker_->writes_csv();
-  if (to_csv && !csv_) {
-    csv_ = std::make_shared<MetricsCsv>(path_ / "metrics.csv",
-                                        std::numeric_limits<std::int64_t>::max());
-  }
   lock.unlock();  // A file system that hangs must not hold up the watchdog too.
+  const bool to_csv = tracker_->writes_csv();
+  if (to_csv && !csv()) {
+    auto opened = std::make_shared<MetricsCsv>(path_ / run_file::kMetrics,
+                                               std::numeric_limits<std::int64_t>::max());
+    const std::scoped_lock again(mutex_);
+    csv_ = std::move(opened);
+  }
   if (!tracker_->has_run()) tracker_->begin_evaluation(path_, run_name(root_, path_));
   tracker_->log(summary_.step, row_epoch_, values);
   if (to_csv) csv_->write(summary_.step, row_epoch_, values);
@@ -162,6 +182,11 @@ void RunDirectory::sync_metrics() {
   if (const auto file = csv()) file->sync();
 }
 
+void RunDirectory::write_model(const TensorFile& model,
+                               const std::function<void()>& on_progress) const {
+  write_safetensors(path() / run_file::kModel, model, on_progress);
+}
+
 void RunDirectory::end(const char* status, const std::string& weights_sha256,
                        double samples_per_second) {
   {
@@ -180,20 +205,14 @@ void RunDirectory::refresh_summary() {
   if (writes() && !summary_.status.empty()) write_summary(path_, summary_);
 }
 
-void RunDirectory::close_loggers() noexcept { tracker_->close(status_of(summary_, begun_)); }
+void RunDirectory::close_loggers() noexcept { tracker_->close(status_of(summary_, begun_, is_stopping_())); }
 
-void RunDirectory::protect(const std::shared_ptr<CheckpointStore>& store) {
-  const std::scoped_lock lock(mutex_);
-  store_ = store;
-}
-
-void RunDirectory::record_failure(const Failure& failure) noexcept {
-  const int recorder = failure.from_main_rank ? 0 : 1;
-  if (rank_ != recorder || root_.empty()) return;
+void RunDirectory::record_failure(const std::string& cause, bool rank_0_knows) noexcept {
+  if (rank_ != (rank_0_knows ? 0 : 1) || root_.empty()) return;
   std::unique_lock lock(mutex_);
   has_failed_ = true;
   // A refused resume leaves the earlier start's result standing.
-  write_failed_summary(path_, summary_, failure.message, begun_);
+  write_failed_summary(path_, summary_, cause, begun_);
   const auto store = store_.lock();
   const Path path = path_;
   const bool had_begun = begun_;
@@ -206,8 +225,9 @@ void RunDirectory::record_failure(const Failure& failure) noexcept {
 
 void record_unreported_failure(const Path& run_dir, int world_size, const std::string& cause) {
   try {
+    check_may_hold_run(run_dir);
     const RunLock lock(run_dir, std::chrono::milliseconds(0));
-    const RunSummary summary{.seed = recorded_seed(run_dir).value_or(0), .world_size = world_size};
+    const RunSummary summary{.seed = parse_int(read_hparams(run_dir)["seed"]).value_or(0), .world_size = world_size};
     if (write_failed_summary(run_dir, summary, cause, false)) finalize_abandoned_run(run_dir);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the directory is another job's.
   }

@@ -1,29 +1,33 @@
 #pragma once
 #include <lockstep/metrics.h>
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "base/os/files.h"
-#include "cluster/link/job_link.h"
 #include "run/checkpoints/store.h"
+#include "run/directory/finished_model.h"
 #include "run/files/metrics_csv.h"
 #include "run/files/run_lock.h"
 #include "run/files/summary.h"
-#include "train/position.h"
 
 namespace lockstep {
 
 class RunTracker;
+struct TensorFile;
 struct TrackingSetup;
 
-/// A run's files, of which rank 0 writes all but the other ranks' logs. It lives as long as the
-/// process, so that a failure can be recorded from any thread after the Trainer is gone.
+/// The owner of a run's files, of which rank 0 writes all but the other ranks' logs. It replaces
+/// only what this run wrote and has since bettered. It lives as long as the process, so that a
+/// failure can be recorded from any thread after the Trainer is gone.
 class RunDirectory {
  public:
-  /// Rank 0 takes the lock, and throws Error if it cannot. With an empty path nothing is written.
-  RunDirectory(Path root, int rank, int world_size);
+  /// Rank 0 takes the lock. Throws UsageError if the directory is in use or is not a run's to take,
+  /// and Error if it cannot be written. With an empty path nothing is written. `is_stopping` tells
+  /// whether a stop signal has come.
+  RunDirectory(Path root, int rank, int world_size, std::function<bool()> is_stopping);
   ~RunDirectory();
 
   /// Before each fit or evaluation.
@@ -34,35 +38,44 @@ class RunDirectory {
 
   /// The current fit's directory: the root for a process's first, then fit-2/, fit-3/, ...
   [[nodiscard]] Path path() const;
+  [[nodiscard]] Path path_of_next_fit() const;
   void next_fit();
+  [[nodiscard]] int fits_begun() const { return fits_; }
   /// Whether this rank writes the run's files.
   [[nodiscard]] bool writes() const { return rank_ == 0 && !root_.empty(); }
 
-  /// Once a fit is sure to go ahead: records the settings, and drops what a lost start logged
-  /// beyond the position.
-  void begin(const Position& position, std::int64_t seed, const Settings& settings);
-  void set_position(const Position& position);
+  /// The current fit's checkpoints; null unless this rank writes. A save under way there may finish
+  /// before a failure ends the process.
+  [[nodiscard]] std::shared_ptr<CheckpointStore> open_checkpoints(Retention retention,
+                                                                  std::function<void()> on_progress);
+
+  /// Once nothing else can stop a fit from going ahead. Throws UsageError if it would destroy a
+  /// finished model. Else records the settings, and drops what a lost start logged beyond the step.
+  void begin(const FitIntent& fit, std::int64_t seed, const Settings& settings);
+  /// `epochs` are finished, and rows are logged as of `row_epoch`.
+  void set_position(std::int64_t step, std::int64_t epochs, std::int64_t row_epoch);
   /// Sets the values for the summary and, with `to_loggers`, logs `values` at the current position.
   void record(const Metrics& values, bool to_loggers);
   /// For system.csv; both take nanoseconds. `phase` is a literal.
   void time_as(const char* phase);
   void note_step(std::int64_t samples, std::optional<std::int64_t> total_steps);
   void sync_metrics();
+  void write_model(const TensorFile& model, const std::function<void()>& on_progress) const;
   void end(const char* status, const std::string& weights_sha256, double samples_per_second);
   /// Rewrites the summary of a fit that has ended, with the metrics recorded since.
   void refresh_summary();
   /// Writes the report and ends the loggers' run, waiting under 30 s for them.
   void close_loggers() noexcept;
 
-  /// A save under way in `store` may finish before a failure ends the process.
-  void protect(const std::shared_ptr<CheckpointStore>& store);
-  void record_failure(const Failure& failure) noexcept;
+  /// Rank 0 records a failure if it knows of it, and else rank 1.
+  void record_failure(const std::string& cause, bool rank_0_knows) noexcept;
 
  private:
   std::shared_ptr<MetricsCsv> csv();
 
   const Path root_;
   const int rank_;
+  const std::function<bool()> is_stopping_;
   std::optional<RunLock> lock_;
   mutable std::mutex mutex_;
   Path path_;
