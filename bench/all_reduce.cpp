@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
-#include "train/runtime/guarded_main.h"
-#include "train/runtime/session.h"
+#include "train/api/guarded_main.h"
+#include "train/api/process_runtime.h"
 
 namespace {
 
@@ -34,7 +34,7 @@ int main(int argc, char** argv) {
     options.threads = 1;
     options.accelerator = "cpu";
     lockstep::Group& group =
-        lockstep::Session::join(options, lockstep::record_settings(options, nullptr)).group();
+        lockstep::join_job(options, lockstep::record_settings(options, nullptr)).group();
     for (std::size_t word = 2; word + 1 < words.size(); word += 2) {
       const double time = microseconds(group, std::stoll(words[word]), std::stoi(words[word + 1]));
       if (group.rank() == 0) fmt::print("figure {} {}\n", words[word], time);

@@ -50,26 +50,33 @@ function(lockstep_wing name)
   target_link_libraries(lockstep_internals INTERFACE ${arg_LINKS})
 endfunction()
 
-# lockstep_folders(TARGET folders... [HOT] [OPTIONS flags...] [EXCEPT files...])
+# lockstep_folders(TARGET folders... [TOGETHER] [HOT] [OPTIONS flags...] [EXCEPT files...])
 #
 # Adds every source of each folder to TARGET, as one translation unit: most of a file's cost is in
-# the headers that its neighbours need too. Code that is not HOT, that is, not run for each step or
-# sample, is optimised less, which compiles faster.
+# the headers that its neighbours need too. Small folders may share a unit, TOGETHER. Code that is
+# not HOT, that is, not run for each step or sample, is optimised less, which compiles faster.
 function(lockstep_folders target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HOT" "" "OPTIONS;EXCEPT")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOT;TOGETHER" "" "OPTIONS;EXCEPT")
   if(NOT arg_HOT)
     # At -O1, GCC takes the value of an empty std::optional for an uninitialised one.
     list(APPEND arg_OPTIONS $<$<CONFIG:Release>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   endif()
   get_filename_component(wing ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  foreach(folder IN LISTS arg_UNPARSED_ARGUMENTS)
-    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
+  set(units ${arg_UNPARSED_ARGUMENTS})
+  if(arg_TOGETHER)
+    string(JOIN + units ${units})
+  endif()
+  foreach(unit IN LISTS units)
+    string(REPLACE + ";" folders ${unit})
+    list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
     list(TRANSFORM sources REPLACE "^\\./" "")
     list(REMOVE_ITEM sources "" ${arg_EXCEPT})
     if(LOCKSTEP_UNITY)
       list(TRANSFORM sources REPLACE ".+" "#include \"${wing}/\\0\"  // NOLINT(bugprone-suspicious-include)\n")
       string(JOIN "" text ${sources})
-      string(REGEX REPLACE "/\\.$" "" name ${wing}/${folder})
+      list(GET folders 0 first)
+      string(REGEX REPLACE "/\\.$" "" name ${wing}/${first})
       string(REPLACE / - name ${name})
       set(sources ${LOCKSTEP_GENERATED_DIR}/unity/${name}.cpp)
       file(CONFIGURE OUTPUT ${sources} CONTENT "${text}")

@@ -18,12 +18,13 @@ class Callback : public Hooks {
 
 struct EarlyStoppingOptions {
   std::string monitor = "val_loss";
-  std::string mode = "auto";  ///< "min", "max", or max for names with "acc" or "auc".
+  std::string mode = "auto";  ///< "min", "max", or as the metric's name tells.
   std::int64_t patience = 3;  ///< Checks without improvement, not epochs.
   double min_delta = 0;       ///< An improvement must exceed this.
 };
 
-/// Ends training when a metric stops improving or is not finite.
+/// Ends training when a metric stops improving or is not finite. A resume with another metric,
+/// another direction or more patience lifts the stop.
 class EarlyStopping : public Callback {
  public:
   explicit EarlyStopping(EarlyStoppingOptions options = {});
@@ -38,6 +39,7 @@ class EarlyStopping : public Callback {
   double sign_;  // Makes lower better.
   std::optional<double> best_;
   std::int64_t misses_ = 0;
+  bool has_stopped_ = false;
 };
 
 /// Logs the rate of each step as `lr`, or as `lr/group0`, `lr/group1`, ... for several groups.

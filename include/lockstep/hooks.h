@@ -9,7 +9,7 @@ namespace lockstep {
 
 class Trainer;
 namespace detail {
-struct Context;
+class TrainerCall;
 }
 
 /// What modules and callbacks have in common. Every hook runs on every rank, callbacks before the
@@ -19,6 +19,8 @@ class Hooks {
   virtual ~Hooks() = default;
 
   virtual void setup(Stage /*stage*/) {}
+  /// Runs after an exception too. The other ranks may then be anywhere, so the Trainer's
+  /// collectives throw, unless the exception is Stopped.
   virtual void teardown(Stage /*stage*/) {}
   virtual void on_fit_start() {}
   virtual void on_fit_end() {}
@@ -66,10 +68,10 @@ class Hooks {
  private:
   friend class Module;
   friend class Callback;
-  friend struct detail::Context;
-  [[nodiscard]] detail::Context& context() const;
+  friend class detail::TrainerCall;
+  [[nodiscard]] detail::TrainerCall& running_call() const;
 
-  detail::Context* context_ = nullptr;
+  detail::TrainerCall* running_call_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -1,18 +1,12 @@
 #pragma once
-#include <chrono>
+#include <lockstep/limits.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <variant>
 
 namespace lockstep {
-
-/// A number of batches (an integer) or a fraction of them (a real), as in Lightning:
-/// `1` is one batch and `1.0` is all of them.
-using BatchLimit = std::variant<std::int64_t, double>;
-
-using Seconds = std::chrono::duration<double>;
 
 /// What a Trainer does. Each field has a flag of the same name, which overrides the program's
 /// value; `--help` and docs/options.md describe them. Name fields in this order.

@@ -12,6 +12,10 @@
 
 namespace lockstep {
 
+namespace detail {
+class TrainerState;
+}
+
 /// The same on every rank.
 struct FitResult {
   Metrics metrics;
@@ -82,7 +86,7 @@ class Trainer {
   /// every rank, and keeps what it does to them. Under other strategies it just runs it.
   void with_whole_parameters(const std::function<void()>& body);
 
-  [[nodiscard]] const TrainerOptions& options() const;  ///< With the seed and run directory chosen.
+  [[nodiscard]] const TrainerOptions& options() const;  ///< As chosen, or inherited from the run.
   [[nodiscard]] std::int64_t global_step() const;       ///< Optimizer steps finished.
   [[nodiscard]] std::int64_t current_epoch() const;     ///< From 0.
   [[nodiscard]] bool sanity_checking() const;
@@ -99,11 +103,13 @@ class Trainer {
 
   /// Finishes training early, once min_epochs and min_steps allow.
   void request_stop();
+  /// In on_load_checkpoint, on all ranks: lets a run that was finished early go on.
+  void cancel_stop();
   /// Saves a checkpoint in the run directory, or else as the directory `path`.
   void save_checkpoint(const std::filesystem::path& path = {});
 
  private:
-  std::unique_ptr<detail::Context> context_;
+  std::unique_ptr<detail::TrainerState> state_;
 };
 
 }  // namespace lockstep

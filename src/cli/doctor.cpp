@@ -1,9 +1,9 @@
 #include <lockstep/error.h>
 
 #include "cli/commands.h"
+#include "cli/doctor_checks.h"
 #include "options/command.h"
-#include "train/runtime/doctor.h"
-#include "train/runtime/guarded_main.h"
+#include "train/api/guarded_main.h"
 
 namespace lockstep::cli {
 
@@ -23,7 +23,7 @@ int run_doctor(const std::vector<std::string>& arguments) {
     return 0;
   options.timeout = Seconds(timeout);
   if (options.run_dir.empty()) options.run_dir = ".";
-  return run_guarded([&] { run_doctor(options); });
+  return run_guarded([&] { run_doctor_checks(options); });
 }
 
 }  // namespace lockstep::cli

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "options/command.h"
 #include "options/values.h"
-#include "train/runtime/guarded_main.h"
+#include "train/api/guarded_main.h"
 #include "vision/job/predict_job.h"
 
 namespace lockstep::cli {

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "options/command.h"
 #include "options/values.h"
+#include "run/files/layout.h"
 
 namespace lockstep::cli {
 
@@ -23,7 +24,7 @@ int run_report(const std::vector<std::string>& arguments) {
   if (names.empty()) throw UsageError("report was given no directory", usage);
 
   output = options::expand_home(output);
-  if (output.empty()) output = Path(names.size() == 1 ? names[0] : "") / "report.html";
+  if (output.empty()) output = Path(names.size() == 1 ? names[0] : "") / run_file::kReport;
   write_report({names.begin(), names.end()}, output, force);
   console::info("wrote " + output.string());
   return 0;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
 #include "base/secrets.h"
+#include "base/text.h"
 
 namespace lockstep::options {
 namespace {

@@ -71,12 +71,13 @@ SettingValues choose_inherited(const RecordedSettings& record, const TrainerOpti
   SettingValues chosen;
   TrainerOptions copy = options;
   for (const Flag& flag : options::all_flags(copy, &flags)) {
-    if (!(flag.from_program ? set.inherits_defaults : flag.inherited) || is_given(flag.name)) continue;
+    if (!(flag.from_program ? set.inherits_defaults : flag.inherited) || is_given(flag.name))
+      continue;
     if (differs(flag.name)) {
       const std::string& json = record.values.at(flag.name);
       if (json.find("***") == std::string::npos) chosen[flag.name] = json;
-    } else if (record.has_checkpoint && flag.from_program && flag.shapes_training && !record.values.contains(flag.name) &&
-               flag.get() != flag.default_value) {
+    } else if (record.has_checkpoint && flag.from_program && flag.shapes_training &&
+               !record.values.contains(flag.name) && flag.get() != flag.default_value) {
       chosen[flag.name] = json_of_default(flag);
     }
   }

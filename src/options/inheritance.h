@@ -20,8 +20,9 @@ struct RecordedSettings {
   std::set<std::string> set_in_code{};  ///< As `settings_in_code` gave them then.
 };
 
-/// The Trainer options that shape training and that the program itself has set. Code cannot be asked
-/// whether it names a default, but one of these that is later back at its default was changed.
+/// The Trainer options that shape training and that the program itself has set. Code cannot be
+/// asked whether it names a default, but one of these that is later back at its default was
+/// changed.
 [[nodiscard]] std::set<std::string> settings_in_code(const TrainerOptions& options,
                                                      const Flags& flags);
 

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "options/old_spellings.h"
 #include "options/parser.h"
 #include "options/trainer_flags.h"
 #include "options/values.h"
-#include "base/secrets.h"
 
 namespace lockstep {
 namespace {

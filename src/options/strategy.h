@@ -1,4 +1,5 @@
 #pragma once
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -19,6 +20,11 @@ struct Strategy {
                     : name == "fsdp"  ? Shards::kParameters
                                       : Shards::kNothing,
           .batch_is_a_nodes = name == "dp" || name == "ddp2"};
+}
+
+[[nodiscard]] inline const char* strategy_that_shards(Shards shards) {
+  constexpr std::array kNames = {"ddp", "zero1", "zero2", "fsdp"};
+  return kNames.at(static_cast<std::size_t>(shards));
 }
 
 }  // namespace lockstep

@@ -111,11 +111,17 @@ struct Group {
 void add_length(const Group& add, TrainerOptions& o) {
   add("max-epochs", o.max_epochs, "Epochs to train; -1: no limit. With no limit set at all, 1000")
       .at_least(-1)
-      .at_most(kMostEpochs).inherited_on_resume();
+      .at_most(kMostEpochs)
+      .inherited_on_resume();
   add("max-steps", o.max_steps, "Optimizer steps; -1: no limit. Alone, it lifts the epoch limit")
-      .at_least(-1).inherited_on_resume();
-  add("min-epochs", o.min_epochs, "No early stop before this many epochs").at_least(0).inherited_on_resume();
-  add("min-steps", o.min_steps, "No early stop before this many steps").at_least(0).inherited_on_resume();
+      .at_least(-1)
+      .inherited_on_resume();
+  add("min-epochs", o.min_epochs, "No early stop before this many epochs")
+      .at_least(0)
+      .inherited_on_resume();
+  add("min-steps", o.min_steps, "No early stop before this many steps")
+      .at_least(0)
+      .inherited_on_resume();
   add("max-time", o.max_time, "Save and stop within this time; under Slurm, requeue")
       .above(0)
       .at_most(kMostSeconds);
@@ -124,13 +130,16 @@ void add_length(const Group& add, TrainerOptions& o) {
 void add_batches(const Group& add, TrainerOptions& o) {
   add("batch-size", o.batch_size, "Samples a batch on each rank; 64 if neither size is set")
       .at_least(1)
-      .at_most(kMostSamples).inherited_on_resume();
+      .at_most(kMostSamples)
+      .inherited_on_resume();
   add("global-batch-size", o.global_batch_size, "Samples an optimizer step, over all ranks")
       .at_least(1)
-      .at_most(kMostSamples).inherited_on_resume();
+      .at_most(kMostSamples)
+      .inherited_on_resume();
   add("micro-batch-size", o.micro_batch_size, "The most samples in one forward pass")
       .at_least(1)
-      .at_most(kMostSamples).inherited_on_resume();
+      .at_most(kMostSamples)
+      .inherited_on_resume();
   add("accumulate-grad-batches", o.accumulate_grad_batches, "Batches an optimizer step")
       .at_least(1)
       .at_most(1e5)
@@ -142,14 +151,16 @@ void add_batches(const Group& add, TrainerOptions& o) {
       .at_most(kMostSamples)
       .shaping_training();
   add("limit-val-batches", o.limit_val_batches, "Validation batches; 0: no validation")
-      .at_most(kMostSamples).inherited_on_resume();
+      .at_most(kMostSamples)
+      .inherited_on_resume();
   add("limit-test-batches", o.limit_test_batches, "Test batches").at_most(kMostSamples);
   add("limit-predict-batches", o.limit_predict_batches, "Prediction batches").at_most(kMostSamples);
 }
 
 void add_numbers(const Group& add, TrainerOptions& o) {
   add("seed", o.seed, "Seeds everything random. Unset: the run's stored one, else a random one")
-      .at_least(0).inherited_on_resume();
+      .at_least(0)
+      .inherited_on_resume();
   add("deterministic", o.deterministic, "The same weights, bit for bit, on any number of ranks")
       .shaping_training();
   add("gradient-clip-val", o.gradient_clip_val, "Clip gradients to this; 0: do not clip")
@@ -165,11 +176,13 @@ void add_validation(const Group& add, TrainerOptions& o) {
   add("val-check-interval", o.val_check_interval,
       "Validate after this many training batches, or this fraction of an epoch")
       .above(0)
-      .at_most(kMostSamples).inherited_on_resume();
+      .at_most(kMostSamples)
+      .inherited_on_resume();
   add("check-val-every-n-epoch", o.check_val_every_n_epoch,
       "Validate in every Nth epoch; 0: the interval counts across epochs")
       .at_least(0)
-      .spelled(none_is_zero).inherited_on_resume();
+      .spelled(none_is_zero)
+      .inherited_on_resume();
   add("num-sanity-val-steps", o.num_sanity_val_steps,
       "Validation batches to try before training; -1: all")
       .at_least(-1)
@@ -239,27 +252,39 @@ void add_checkpoints(const Group& add, TrainerOptions& o) {
   add("run-dir", o.run_dir, "Where the run is kept; the same one resumes. Unset: new, in ./runs");
   add("enable-checkpointing", o.enable_checkpointing, "Save checkpoints");
   add("checkpoint-every-n-steps", o.checkpoint_every_n_steps, "Save every N steps; 0: never")
-      .at_least(0).inherited_on_resume();
+      .at_least(0)
+      .inherited_on_resume();
   add("checkpoint-every-n-minutes", o.checkpoint_every_n_minutes, "Save every X minutes; 0: never")
       .at_least(0)
-      .at_most(1e7).inherited_on_resume();
+      .at_most(1e7)
+      .inherited_on_resume();
   add("checkpoint-every-n-epochs", o.checkpoint_every_n_epochs, "Save every N epochs; 0: never")
-      .at_least(0).inherited_on_resume();
-  add("keep-last", o.keep_last, "How many of the newest checkpoints to keep").at_least(1).inherited_on_resume();
+      .at_least(0)
+      .inherited_on_resume();
+  add("keep-last", o.keep_last, "How many of the newest checkpoints to keep")
+      .at_least(1)
+      .inherited_on_resume();
   add("save-top-k", o.save_top_k, "How many of the best to keep; -1: every checkpoint")
-      .at_least(-1).inherited_on_resume();
-  add("monitor", o.monitor, "The metric that makes a checkpoint best. Unset: val_loss, if logged").inherited_on_resume();
+      .at_least(-1)
+      .inherited_on_resume();
+  add("monitor", o.monitor, "The metric that makes a checkpoint best. Unset: val_loss, if logged")
+      .inherited_on_resume();
   add("monitor-mode", o.monitor_mode, "Which way is better; auto: as the name tells")
-      .choices({"auto", "min", "max"}).inherited_on_resume();
+      .choices({"auto", "min", "max"})
+      .inherited_on_resume();
   add("ckpt-path", o.ckpt_path, "A checkpoint to start from, or best or last");
   add("accept-change", o.accept_change, "A comma list of changes that this resume is to accept");
 }
 
 void add_starting_weights(const Group& add, TrainerOptions& o) {
-  add("init-weights", o.init_weights, "A .safetensors, .pt or .ckpt file to load at step 0");
-  add("init-weights-strip-prefix", o.init_weights_strip_prefix, "Take this off the file's names");
-  add("init-weights-add-prefix", o.init_weights_add_prefix, "Put this before the file's names");
-  add("init-weights-strict", o.init_weights_strict, "Refuse missing and extra tensors");
+  add("init-weights", o.init_weights, "A .safetensors, .pt or .ckpt file to load at step 0")
+      .inherited_on_resume();
+  add("init-weights-strip-prefix", o.init_weights_strip_prefix, "Take this off the file's names")
+      .inherited_on_resume();
+  add("init-weights-add-prefix", o.init_weights_add_prefix, "Put this before the file's names")
+      .inherited_on_resume();
+  add("init-weights-strict", o.init_weights_strict, "Refuse missing and extra tensors")
+      .inherited_on_resume();
 }
 
 void add_output(const Group& add, TrainerOptions& o) {

@@ -14,8 +14,8 @@ class MetricLog;
 class ProgressBar;
 
 /// The loops that validate, test and predict. Each is collective, visits each sample once, and
-/// returns nothing, on every rank, if an interruption cut it short. Ranks go at their own pace until
-/// its end.
+/// returns nothing, on every rank, if an interruption cut it short. Ranks go at their own pace
+/// until its end.
 class Evaluator {
  public:
   /// `progress` may be null.
@@ -26,7 +26,8 @@ class Evaluator {
   /// These two publish the metrics that they return.
   [[nodiscard]] std::optional<Metrics> validate(const DataSources& data, const Batching& batching);
   [[nodiscard]] std::optional<Metrics> test(const DataSources& data, const Batching& batching);
-  [[nodiscard]] std::optional<at::Tensor> predict(const DataSources& data, const Batching& batching);
+  [[nodiscard]] std::optional<at::Tensor> predict(const DataSources& data,
+                                                  const Batching& batching);
   /// A short validation that publishes nothing.
   void sanity_check(const DataSources& data, const Batching& batching);
   [[nodiscard]] bool is_sanity_checking() const { return is_sanity_checking_; }

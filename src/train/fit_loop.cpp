@@ -1,328 +1,345 @@
 #include "train/fit_loop.h"
 
 #include <fmt/format.h>
-#include <lockstep/module.h>
 
 #include "base/console.h"
-#include "engine/data/upload.h"
+#include "run/directory/run_directory.h"
+#include "run/terminal/progress.h"
 #include "run/weights/safetensors.h"
-#include "train/evaluation.h"
-#include "train/fit_plan.h"
+#include "train/metrics/metric_log.h"
 #include "train/metrics/profiler.h"
 #include "train/metrics/throughput.h"
+#include "train/resume/epoch_state.h"
+#include "train/resume/fit_record.h"
 #include "train/resume/fit_saver.h"
 #include "train/resume/model_state.h"
-#include "train/resume/program_state.h"
+#include "train/resume/rank_agreement.h"
 #include "train/resume/tensor_io.h"
-#include "train/step/training_step.h"
+#include "train/running_fit.h"
 #include "train/training_schedule.h"
 
 namespace lockstep {
 namespace {
 
-using detail::Context;
-using Clock = std::chrono::steady_clock;
-using Scope = Recorder::Scope;
-
-/// A step leaves a validation and an epoch end due, and `settle` works them off. Both are in the
-/// position, so a run can be saved between any two of these and pick up at the very same place.
-class FitLoop {
+/// A step leaves a validation and an epoch end due, and `run_due_work` works them off. Both are in
+/// the position, so a run can be saved between any two of these and pick up at the very same place.
+class FitLoop : private FitParts {
  public:
-  FitLoop(Context& context, const Sources& train, const Sources& validation, const Path& ckpt_path)
-      : context_(context),
-        position_(context.position),
-        train_(check_fit_inputs(context, train, validation)),
-        validation_(validation),
-        checkpoints_(context),
-        start_(checkpoints_.find_start(ckpt_path)),
-        batching_(start_ ? resumed_batching(context.options, context.group.size(), start_->record)
-                         : choose_batching(context.options, context.group.size())),
-        validates_(has_batches(validation, context.options.limit_val_batches, batching_,
-                               "limit-val-batches")),
-        schedule_(context.options, batching_, size_of(train_), validates_) {
-    if (!start_) start_from_rank_0(context);
-    const auto planned_steps = start_ ? start_->record.planned_steps : schedule_.planned_steps();
-    step_.emplace(context, batching_, most_slots(train_, batching_, context.group.size()),
-                  planned_steps);
-    record_ = describe_run(context, train, batching_, optimizers(), start_);
-    record_.planned_steps = planned_steps;
-    if (!ckpt_path.empty() && ckpt_path != "last") record_.started_from = ckpt_path;
-    saver_.emplace(context, checkpoints_, optimizers(), record_,
-                   FitSaver::Probes{[this] { return stream_place(); },
-                                    [this] { return samples_per_second(); }});
-    context.step = &*step_;
+  FitLoop(const FitParts& parts, const FitPlan& plan, const FitInputs& inputs)
+      : FitParts(parts),
+        plan_(plan),
+        train_(check_fit_inputs(rank, model, plan, inputs)),
+        validation_(inputs.validation),
+        requests_(interruptions),
+        checkpoints_(rank, model, phases, run, plan.checkpoints.retention),
+        start_(checkpoints_.find_start(inputs.ckpt_path)),
+        batching_(start_ ? resumed_batching(plan.batches, rank.group.size(), start_->record)
+                         : choose_batching(plan.batches, rank.group.size())),
+        validates_(evaluator.has_validation(validation_, batching_)),
+        schedule_(read_schedule()),
+        step_(make_step(inputs.initial_weights)),
+        saver_(step_parts(), plan.checkpoints, checkpoints_, optimizers(), requests_,
+               {.record = [this] { return record_now(); },
+                .epoch_state = [this] { return save_epoch_state(rank.group, log, stream_place()); },
+                .on_saved = [this](Seconds took) { interruptions.note_duration(took); }}),
+        controls_(rank, model, position, step_, requests_),
+        record_(describe_fit(rank, model, plan, inputs, batching_, optimizers())) {
+    record_.planned_steps = planned_steps();
+    record_.init_weights_sha256 = init_weights_sha256_;
+    if (start_) continue_record(record_, *start_, rank, model, plan, inputs.initial_weights);
   }
 
-  FitLoop(const FitLoop&) = delete;
-  FitLoop& operator=(const FitLoop&) = delete;
-  ~FitLoop() { context_.step = nullptr; }
-
-  FitResult run() {
-    begin();
-    if (optimizers().shards() != nullptr) optimizers().shards()->divide();
-    if (Profiler::wanted(context_.options)) profiler_.emplace(context_);
-    if (position_.validation_due || position_.epoch_end_due) settle({});
-    while (!schedule_.finished(position_)) settle(take_step());
-    return finish();
+  FitOutcome train() {
+    try {
+      begin();
+      Interruption interruption;
+      if (position.validation_due || position.epoch_end_due) interruption = run_due_work({});
+      while (!interruption && !schedule_.finished(position)) {
+        interruption = run_due_work(take_step());
+      }
+      if (!interruption) interruption = report_last_step();
+      return interruption ? stop(interruption) : finish();
+    } catch (...) {
+      leave_model_whole();
+      throw;
+    }
   }
 
  private:
+  using Scope = Recorder::Scope;
+
+  [[nodiscard]] StepParts step_parts() const { return {rank, model, phases, hooks, position}; }
+  [[nodiscard]] OptimizerSet& optimizers() { return step_.optimizers(); }
+
+  [[nodiscard]] TrainingSchedule read_schedule() const {
+    return {plan_.limits, batching_, train_.size(), validates_};
+  }
+
+  /// A run whose limits are lifted keeps the length that it had.
+  [[nodiscard]] std::optional<std::int64_t> planned_steps() const {
+    const auto by_limits = schedule_.planned_steps();
+    return by_limits || !start_ ? by_limits : start_->record.planned_steps;
+  }
+
+  TrainingStep make_step(const InitialWeights& weights) {
+    phases.enter("start-up");
+    if (!start_) init_weights_sha256_ = start_afresh(rank, model, weights);
+    return {step_parts(),
+            plan_.step,
+            {batching_, most_slots(train_.size(), batching_, rank.group.size()), planned_steps()},
+            log.recorder(),
+            requests_};
+  }
+
   void begin() {
-    position_ = start_ ? start_->record.position : Position{};
-    context_.scores = {};
-    context_.requests.clear();
-    context_.enter("start-up");
-    context_.run.begin(position_, context_.seed, context_.settings);
-    if (context_.options.enable_model_summary) console::info(summarize(*context_.module));
+    position = start_ ? start_->record.position : Position{};
+    log.latest() = {};
+    phases.enter("start-up");
+    run.begin({start_ ? start_->kind : StartKind::kFresh, position.step, schedule_.planned_steps()},
+              rank.seed, record_.hparams);
+    show_position();
+    if (plan_.shows_summary) console::info(model.summary());
+    if (const Retention& retention = plan_.checkpoints.retention; plan_.checkpoints.needs_monitor) {
+      console::info(fmt::format("the best checkpoint is the one with the {} {}",
+                                retention.higher_is_better ? "highest" : "lowest",
+                                retention.monitor));
+    }
     if (start_) resume(*start_);
 
-    context_.call(LOCKSTEP_HOOK(on_fit_start), 0);
-    if (!start_ && validates_) run_sanity_check(context_, validation_, batching_);
-    context_.recorder.set_scope(Scope::kTrainingEpoch);
-    context_.call(LOCKSTEP_HOOK(on_train_start), 0);
-    if (!start_) return;
-    // The hooks rebuild what follows from the epoch. Whatever else they did was done before.
-    if (position_.batches > 0) context_.call(LOCKSTEP_HOOK(on_train_epoch_start), position_.epoch);
-    load(*start_);
-    start_.reset();
+    hooks.call(Hook::kFitStart, 0);
+    if (!start_ && validates_) evaluator.sanity_check(validation_, batching_);
+    log.recorder().set_scope(Scope::kTrainingEpoch);
+    hooks.call(Hook::kTrainStart, 0);
+    if (start_) {
+      // The hooks rebuild what follows from the epoch. Whatever else they did was done before.
+      if (position.batches > 0) hooks.call(Hook::kTrainEpochStart, position.epoch);
+      load(*start_);
+      start_.reset();
+    }
+    if (optimizers().shards() != nullptr) optimizers().shards()->divide();
+    if (plan_.profiling != Profiling::kNone) {
+      profiler_.emplace(rank.group, phases, position, plan_.profiling == Profiling::kOperators);
+    }
   }
 
   void load(const Snapshot& start) {
-    load_model_and_hook_state(context_, start);
-    load_modes(*context_.module, start.state);
-    load_epoch_state(context_, start.state);
+    load_model(model, hooks, start);
+    load_modes(model, start.state);
+    load_epoch_state(rank.group.rank(), log.recorder(), start.state);
     optimizers().load(start);
   }
 
   void resume(const Snapshot& start) {
-    const auto where = fmt::format("step {} ({})", position_.step, start.directory.string());
-    console::info(schedule_.finished(position_) ? "no step is left to take after " + where
-                                                : "resuming from " + where);
-    load(start);
-    resumed_place_ = saved_stream_place(start.state, context_.group.rank());
-    context_.publish(start.record.metrics, false);
-    context_.scores.fresh.clear();
-    if (start.record.stop_pending) context_.requests.finish_early();
-    const auto last_step = optimizers().last_scheduled_step();
-    if (last_step && last_step < schedule_.planned_steps()) {
-      console::warn(
-          fmt::format("the cosine schedule keeps the length that it had at the first start, "
-                      "and stays at its final rate from step {}",
-                      *last_step));
+    log.publish(start.record.metrics, false);
+    log.latest().fresh.clear();
+    if (start.record.stop_pending) requests_.finish_early();
+    load(start);  // Which may lift an early stop.
+    resumed_place_ = saved_stream_place(start.state, rank.group.rank());
+    if (start.kind != StartKind::kForeign) checkpoints_.rank_again();
+
+    const auto where = fmt::format("step {} ({})", position.step, start.directory.string());
+    if (schedule_.finished(position)) {
+      record_.planned_steps = start.record.planned_steps;
+      return console::info("no step is left to take after " + where);
     }
+    console::info("resuming from " + where);
+    optimizers().explain_schedules(start.record.planned_steps, record_.planned_steps);
   }
 
   void open_epoch() {
-    context_.recorder.set_scope(Scope::kTrainingEpoch);
-    if (position_.batches == 0) context_.call(LOCKSTEP_HOOK(on_train_epoch_start), position_.epoch);
-    FeedOptions options = context_.feed_options(batching_);
-    options.training_epoch = position_.epoch;
-    options.shuffle = context_.options.shuffle;
+    log.recorder().set_scope(Scope::kTrainingEpoch);
+    if (position.batches == 0) hooks.call(Hook::kTrainEpochStart, position.epoch);
+    schedule_ = read_schedule();
+    FeedOptions options = feed_options(rank, plan_.loaders, batching_);
+    options.training_epoch = position.epoch;
+    options.shuffle = plan_.shuffle;
     options.batch_limit = schedule_.batch_limit();
-    options.consumed = position_.samples;
+    options.consumed = position.samples;
     options.stream_place = resumed_place_;
-    feed_ = open_feed_on(context_.device, train_, options);
+    feed_ = train_.open(options);
   }
 
   Decision take_step() {
-    const auto began = Clock::now();
-    context_.step_under_way = true;
-    optimizers().set_rates(position_);
+    const auto began = std::chrono::steady_clock::now();
+    phases.set_step_under_way(true);
+    optimizers().set_rates(position);
     if (!feed_) open_epoch();
-    context_.recorder.set_scope(Scope::kTrainingStep);
-    context_.recorder.set_step(position_.step + 1);
-    StepOutcome outcome = step_->run(*feed_);
+    log.recorder().set_scope(Scope::kTrainingStep);
+    log.recorder().set_step(position.step + 1);
+    StepOutcome outcome = step_.run(*feed_);
 
-    position_ = schedule_.advance(position_, outcome.batches, outcome.samples, outcome.ends_epoch);
-    position_.stop_requested = position_.stop_requested || outcome.decision.finish_early;
-    context_.step_under_way = false;
-    context_.took_a_step = true;
-    context_.scores.fresh.clear();
-    context_.run.set_position(position_);
-    context_.run.note_step(outcome.samples, schedule_.planned_steps());
-    context_.call(LOCKSTEP_HOOK(on_train_batch_end));
-    context_.recorder.set_scope(Scope::kClosed);
-    if (position_.step % context_.options.log_every_n_steps == 0) publish_step_metrics(true);
+    position = schedule_.advance(position, outcome.batches, outcome.samples, outcome.ends_epoch);
+    position.stop_requested = position.stop_requested || outcome.decision.finish_early;
+    phases.set_step_under_way(false);
+    log.latest().fresh.clear();
+    show_position();
+    run.note_step(outcome.samples, schedule_.planned_steps());
+    hooks.call(Hook::kTrainBatchEnd);
+    log.recorder().set_scope(Scope::kClosed);
+    if (position.step % plan_.log_every_n_steps == 0) log.publish_step(position.step, true);
 
-    if (context_.progress && outcome.loss) {
-      context_.progress->update({position_.step, position_.epoch, schedule_.planned_steps(),
-                                 schedule_.epoch_fraction(position_), outcome.samples,
-                                 *outcome.loss});
+    if (progress != nullptr && outcome.loss) {
+      progress->update({position.step, position.epoch, schedule_.planned_steps(),
+                        schedule_.epoch_fraction(position), outcome.samples, *outcome.loss});
     }
-    const Seconds took = Clock::now() - began;
+    const Seconds took = std::chrono::steady_clock::now() - began;
     throughput_.add_step(outcome.samples, took.count());
-    context_.session.interruptions().note_duration(took);
+    interruptions.note_duration(took);
     return std::move(outcome.decision);
   }
 
-  void settle(Decision decision) {
-    const bool ends_epoch = position_.epoch_end_due;
-    const bool eventful = position_.validation_due || ends_epoch;
-    const std::int64_t epoch = position_.epoch;
+  /// Validates, ends the epoch and saves, as each is due. Returns why to stop, if the run must.
+  Interruption run_due_work(Decision decision) {
+    const bool ends_epoch = position.epoch_end_due;
+    const std::int64_t epoch = position.epoch;
     std::optional<double> score;
-    if (eventful && !decision.interruption) {
-      publish_step_metrics(false);
-      if (position_.validation_due) validate();
-      if (!position_.validation_due) {
+    if ((position.validation_due || ends_epoch) && !decision.interruption) {
+      log.publish_step(position.step, false);
+      if (!position.validation_due || validate()) {
         if (ends_epoch) end_epoch();
         score = monitor();
-        if (context_.progress)
-          context_.progress->line(position_.step, epoch, context_.scores.fresh);
+        if (progress != nullptr) progress->line(position.step, epoch, log.latest().fresh);
       }
-      decision.add(context_.requests.agree(context_.group.link()));
-      position_.stop_requested = position_.stop_requested || decision.finish_early;
+      decision.add(requests_.agree(rank.link()));
+      position.stop_requested = position.stop_requested || decision.finish_early;
     }
-    saver_->save_if_due(decision, schedule_.checkpoint_due(position_), score);
-    if (decision.interruption) stop(decision.interruption);
+    saver_.save_if_due(decision, schedule_.checkpoint_due(position), score);
+    return decision.interruption;
   }
 
-  /// Every rank has its own part of a step's metrics until they are merged here.
-  void publish_step_metrics(bool to_logger) {
-    const MetricTable merged = context_.merged(context_.recorder.steps);
-    const Metrics of_this_step = merged.values(position_.step);
-    const Metrics fresh = context_.scores.fresh;
-    context_.publish(merged.values(), false);
-    context_.scores.fresh = fresh;
-    context_.publish(of_this_step, to_logger);
-  }
-
-  /// False if it was interrupted. Its end hooks have then not undone what its start hook did, such
-  /// as swapping in averaged weights, so the run is saved as it was before.
+  /// False if it was interrupted.
   bool validate() {
-    const bool may_be_saved = position_.validation_due && context_.options.enable_checkpointing;
-    Snapshot before;
-    if (may_be_saved) {
-      NamedTensors model = state_of(*context_.module);
-      if (optimizers().shards() != nullptr) optimizers().shards()->leave_out(model);
-      before = copy_model_and_hook_state(context_, std::move(model));
-    }
-    if (validates_ && !run_validation(context_, validation_, batching_)) {
-      optimizers().agreement().check();
-      assign_state(*context_.module, before.model);
-      if (may_be_saved) saver_->freeze_hook_state(std::move(before.state));
-      return false;
-    }
-    position_.validation_due = false;
-    position_.validated_step = position_.step;
+    const auto pass = [&] { return !validates_ || evaluator.validate(validation_, batching_); };
+    if (!saver_.undo_if_interrupted(pass)) return false;
+    position.validation_due = false;
+    position.validated_step = position.step;
     return true;
   }
 
   void report_epoch() {
-    Recorder& recorder = context_.recorder;
-    const auto merged = [&] { return context_.merged(recorder.epoch.metrics).values(); };
-    recorder.show_collected(recorder.epoch, context_.group);
-    context_.scores.post(merged());  // So that the hook can build on what the steps logged.
-    recorder.set_scope(Scope::kTrainingEpoch);
-    context_.call(LOCKSTEP_HOOK(on_train_epoch_end));
-    recorder.set_scope(Scope::kClosed);
-    context_.publish(merged());
-    recorder.hide_collected();
-    recorder.epoch = {};
+    log.publish_epoch([&] { hooks.call(Hook::kTrainEpochEnd); });
   }
 
   void end_epoch() {
     feed_.reset();
     resumed_place_ = {};
     report_epoch();
-    position_.epoch += 1;
-    position_.samples = position_.batches = 0;
-    position_.epoch_end_due = false;
-    context_.run.set_position(position_);
+    position.epoch += 1;
+    position.samples = position.batches = 0;
+    position.epoch_end_due = false;
+    show_position();
   }
 
   /// Lets plateaus and callbacks act on the new metrics, and returns the checkpoint's score.
   std::optional<double> monitor() {
-    LatestMetrics& scores = context_.scores;
-    scores.pending = context_.merged(context_.recorder.epoch.metrics).values();
-    scores.awaiting_validation = validates_ && position_.validated_step < 0;
+    LatestMetrics& scores = log.latest();
+    scores.pending = log.merged(log.recorder().epoch.metrics).values();
+    scores.awaiting_validation = validates_ && position.validated_step < 0;
     optimizers().observe([&](const std::string& name) { return scores.monitored(name); });
-    context_.call(LOCKSTEP_HOOK(on_monitor));
-    const std::string name = checkpoints_.monitor();
-    const bool is_optional = context_.options.monitor.empty();
-    return is_optional && !scores.fresh.contains(name) ? std::nullopt : scores.monitored(name);
-  }
-
-  [[noreturn]] void stop(const Interruption& interruption) {
-    const Path saved = checkpoints_.wait().last_checkpoint;
-    publish_step_metrics(false);
-    if (profiler_) profiler_->report();
-    optimizers().make_model_whole();
-    context_.run.end("stopped", weights_hash(), samples_per_second());
-    const bool resumable = context_.options.enable_checkpointing;
-    context_.session.stop(
-        interruption, resumable && context_.took_a_step,
-        fmt::format("stopped {} at step {}; {}", interruption.reason(), position_.step,
-                    resumable ? fmt::format("saved {}, from which --run-dir {} resumes",
-                                            saved.string(), context_.options.run_dir.string())
-                              : "checkpointing is off, so nothing was saved"));
+    hooks.call(Hook::kMonitor);
+    const std::string& name = plan_.checkpoints.retention.monitor;
+    const bool is_there = plan_.checkpoints.needs_monitor || scores.fresh.contains(name);
+    return is_there ? scores.monitored(name) : std::nullopt;
   }
 
   // The final checkpoint is already taken, so nothing here can affect a run that is later extended.
-  FitResult finish() {
+  Interruption report_last_step() {
     if (feed_) resumed_place_ = feed_->place();
     feed_.reset();
-    saver_->save_as_requested();
-    context_.recorder.set_scope(Scope::kClosed);
-    publish_step_metrics(true);
-    const bool unvalidated = validates_ && position_.validated_step != position_.step;
-    if (unvalidated && !validate())
-      stop(context_.requests.agree(context_.group.link()).interruption);
-    if (position_.batches > 0) report_epoch();
-    if (context_.progress && (unvalidated || position_.batches > 0)) {
-      context_.progress->line(position_.step, position_.last_step_epoch(), context_.scores.fresh);
+    saver_.save_as_requested();
+    log.recorder().set_scope(Scope::kClosed);
+    log.publish_step(position.step, true);
+    const bool unvalidated = validates_ && position.validated_step != position.step;
+    if (unvalidated && !validate()) return requests_.agree(rank.link()).interruption;
+    if (position.batches > 0) report_epoch();
+    if (progress != nullptr && (unvalidated || position.batches > 0)) {
+      progress->line(position.step, position.last_step_epoch(), log.latest().fresh);
     }
+    return {};
+  }
+
+  FitOutcome stop(const Interruption& interruption) {
+    const CheckpointPaths saved = checkpoints_.wait();
+    log.publish_step(position.step, false);
+    optimizers().make_model_whole();
+    end_run("stopped");
+    return {interruption, throughput_.steps() > 0, saved.best, saved.last};
+  }
+
+  FitOutcome finish() {
     checkpoints_.finish_writing();
     optimizers().agreement().check();
     optimizers().make_model_whole();
-    context_.call(LOCKSTEP_HOOK(on_train_end));
+    hooks.call(Hook::kTrainEnd);
 
-    FitResult result = checkpoints_.wait();
-    if (context_.run.writes()) {
-      TensorFile model{to_host(state_of(*context_.module)), record_.metadata};
-      model.metadata.emplace("format", "pt");
-      check_finite_weights(model.tensors, trainable_names(*context_.module));
-      write_safetensors(context_.run.path() / "model.safetensors", model,
-                        [&] { context_.group.link().note_progress(); });
+    const CheckpointPaths saved = checkpoints_.wait();
+    if (run.writes()) {
+      TensorFile file{to_host(state_of(model)), record_.metadata};
+      file.metadata.emplace("format", "pt");
+      check_finite_weights(file.tensors, trainable_names(model));
+      run.write_model(file, [&] { rank.link().note_progress(); });
     }
-    if (profiler_) profiler_->report();
-    context_.run.end("finished", weights_hash(), samples_per_second());
-    context_.group.link().barrier("the end of fit");  // So that every rank may read the files.
-    if (context_.progress) context_.progress->clear();
-    console::info(fmt::format("finished at step {}, {:.0f} samples a second", position_.step,
+    end_run("finished");
+    rank.link().barrier("the end of fit");  // So that every rank may read the files.
+    if (progress != nullptr) progress->clear();
+    console::info(fmt::format("finished at step {}, {:.0f} samples a second", position.step,
                               samples_per_second()));
-    context_.call(LOCKSTEP_HOOK(on_fit_end));
-    saver_->save_as_requested();
-    result.metrics = context_.scores.latest;
-    return result;
+    hooks.call(Hook::kFitEnd);
+    saver_.save_as_requested();
+    return {{}, throughput_.steps() > 0, saved.best, saved.last};
   }
 
-  [[nodiscard]] OptimizerSet& optimizers() { return step_->optimizers(); }
+  void end_run(const char* status) {
+    if (profiler_) profiler_->report(run.writes() ? run.path() : Path(), progress);
+    run.end(status, run.writes() ? weights_sha256(to_host(state_of(model))) : "",
+            samples_per_second());
+  }
+
+  /// For a program that catches the exception. It takes all ranks, which may not all have one.
+  void leave_model_whole() {
+    rank.collectives.abandon_round();
+    ParameterShards* const shards = optimizers().shards();
+    if (shards == nullptr || !shards->is_divided()) return;
+    const std::string fit =
+        fmt::format("failed fit {} in {}", run.fits_begun(), run.path().string());
+    if (all_ranks_come(rank.group, fit)) optimizers().make_model_whole();
+  }
+
+  void show_position() {
+    run.set_position(position.step, position.epoch, position.last_step_epoch());
+  }
 
   [[nodiscard]] std::optional<StreamPlace> stream_place() const {
-    if (size_of(train_)) return std::nullopt;
+    if (train_.size()) return std::nullopt;
     return feed_ ? feed_->place() : resumed_place_;
   }
 
-  [[nodiscard]] std::string weights_hash() const {
-    return context_.run.writes() ? weights_sha256(to_host(state_of(*context_.module))) : "";
+  [[nodiscard]] RunRecord record_now() const {
+    RunRecord now = record_;
+    now.position = position;
+    now.metrics = log.latest().latest;
+    now.samples_per_second = samples_per_second();
+    return now;
   }
 
   [[nodiscard]] double samples_per_second() const {
     return throughput_.steps() > 0 ? throughput_.samples_per_second() : record_.samples_per_second;
   }
 
-  Context& context_;
-  Position& position_;
-  Source& train_;
-  const Sources& validation_;
+  const FitPlan& plan_;
+  DataSource& train_;
+  const DataSources& validation_;
+  Requests requests_;
   Checkpointer checkpoints_;
   std::optional<Snapshot> start_;
   Batching batching_;
   bool validates_;
   TrainingSchedule schedule_;
-  std::optional<TrainingStep> step_;
+  std::string init_weights_sha256_;
+  TrainingStep step_;
+  FitSaver saver_;
+  RunningFit controls_;
   RunRecord record_;
-  std::optional<FitSaver> saver_;
   StreamPlace resumed_place_;
   std::unique_ptr<Feed> feed_;
   Throughput throughput_;
@@ -331,10 +348,9 @@ class FitLoop {
 
 }  // namespace
 
-FitResult run_fit(Context& context, const Sources& train, const Sources& validation,
-                  const Path& ckpt_path) {
-  context.run.next_fit();
-  return FitLoop(context, train, validation, ckpt_path).run();
+FitOutcome run_fit(const FitParts& parts, const FitPlan& plan, const FitInputs& inputs) {
+  parts.run.next_fit();
+  return FitLoop(parts, plan, inputs).train();
 }
 
 }  // namespace lockstep

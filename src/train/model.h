@@ -18,7 +18,8 @@ namespace lockstep {
 
 class FitControls;
 
-/// Whether each submodule is in training mode, by name and parents first. The model's own name is "".
+/// Whether each submodule is in training mode, by name and parents first. The model's own name is
+/// "".
 using Modes = std::vector<std::pair<std::string, bool>>;
 
 /// A submodule that may call batch norm. Any of the tensors may be undefined.
@@ -74,8 +75,8 @@ class Model {
   /// Runs forward, backward and the exchange on the step's micro-batches, clips the gradients, and
   /// returns the mean loss of all ranks.
   using Closure = std::function<std::optional<double>()>;
-  /// One automatic step. An override may run `closure` again if `reruns_closure`, and may change the
-  /// weights itself in place of `update`, alike on all ranks.
+  /// One automatic step. An override may run `closure` again if `reruns_closure`, and may change
+  /// the weights itself in place of `update`, alike on all ranks.
   virtual void optimizer_step(const Closure& closure, const std::function<void()>& update) {
     closure();
     update();

@@ -20,7 +20,8 @@ class PhaseTracker {
   void enter(const char* phase, bool timed = true);
   /// Counts the time from now on as `phase`'s, without telling the watchdog.
   void time_as(const char* phase);
-  /// Back to the program's own code. An exception keeps the phase that it came from, for the report.
+  /// Back to the program's own code. An exception keeps the phase that it came from, for the
+  /// report.
   void leave();
 
   /// While a step is under way, the watchdog names it by the number that it will have.

@@ -1,10 +1,8 @@
 #pragma once
-#include <lockstep/options.h>
-
 #include <cstdint>
 #include <optional>
 
-#include "engine/data/batching.h"
+#include "train/plan.h"
 #include "train/position.h"
 
 namespace lockstep {
@@ -13,7 +11,7 @@ namespace lockstep {
 class TrainingSchedule {
  public:
   /// `samples` is unset for a stream. Throws UsageError for limits that do not fit the data.
-  TrainingSchedule(const TrainerOptions& options, const Batching& batching,
+  TrainingSchedule(const Limits& limits, const Batching& batching,
                    std::optional<std::int64_t> samples, bool has_validation);
 
   /// Batches an epoch; unset for a stream with no limit.
@@ -30,20 +28,11 @@ class TrainingSchedule {
   [[nodiscard]] bool checkpoint_due(const Position& position) const;
 
  private:
-  TrainerOptions options_;
+  Limits limits_;
   bool has_validation_;
-  std::optional<std::int64_t> max_epochs_;
-  std::optional<std::int64_t> max_steps_;
   std::optional<std::int64_t> epoch_batches_;
   std::optional<std::int64_t> epoch_steps_;
   std::optional<std::int64_t> validation_interval_;  // In batches. Unset: at the epoch's end.
 };
-
-[[nodiscard]] inline bool keeps_no_files(const TrainerOptions& options) {
-  return options.barebones || options.fast_dev_run > 0;
-}
-
-/// With fast_dev_run or barebones, what those stand for; otherwise `options` as they are.
-[[nodiscard]] TrainerOptions expand_fast_dev_run(TrainerOptions options);
 
 }  // namespace lockstep

@@ -1,5 +1,5 @@
 # Reaches the Trainer through the public headers alone, as a user's program does.
-lockstep_wing(vision USES base options run
+lockstep_wing(vision USES base options cluster run
               LINKS lockstep_torch ZLIB::ZLIB lockstep_image_libraries)
 lockstep_folders(lockstep_vision files models job)
 lockstep_folders(lockstep_vision datasets HOT)

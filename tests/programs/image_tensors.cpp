@@ -25,7 +25,8 @@ void write_tensors(lockstep::Trainer& trainer, Request request) {
   std::vector<std::string> classes;
   if (!request.only_class.empty()) classes.push_back(request.only_class);
   const lockstep::ImageDataset data(
-      lockstep::ImageList::from_class_folders(request.folder, {&trainer, request.skip_bad_images}, classes),
+      lockstep::ImageList::from_class_folders(request.folder, {&trainer, request.skip_bad_images},
+                                              classes),
       request.transform);
   std::vector<std::int64_t> all(data.size());
   std::iota(all.begin(), all.end(), 0);

@@ -36,7 +36,7 @@ struct CpuBudget {
   std::vector<std::string> warnings;
 };
 
-/// How a rank's affinity overlaps with the others' on its node. Travels between ranks as bytes.
+/// How a rank's affinity overlaps with the others' on its node.
 struct CpuSharing {
   double cpus = 0;       ///< Its share, where each CPU is split evenly among those who may use it.
   int most_sharing = 1;  ///< The most ranks that may use any one of its CPUs.

@@ -47,18 +47,18 @@ void CollectiveScheduler::ask(Topic topic, std::int64_t subject, Amounts amounts
                      real(topic),
                      real(subject),
                      {real(amounts[0]), real(amounts[1])}};
-  while (!confer(mine)) {
+  while (!run_earliest(mine)) {
   }
 }
 
 void CollectiveScheduler::drain() {
   round_.reset();
   if (!has_topics()) return;
-  while (!confer({.round = kFinished})) {
+  while (!run_earliest({.round = kFinished})) {
   }
 }
 
-bool CollectiveScheduler::confer(const Request& mine) {
+bool CollectiveScheduler::run_earliest(const Request& mine) {
   std::vector<Request> all(group_.size());
   all[group_.rank()] = mine;
   const auto count = static_cast<std::int64_t>(all.size() * sizeof(Request) / sizeof(double));

@@ -45,7 +45,7 @@ class CollectiveScheduler {
   /// Whether any topic is on offer. Only then need ranks drain.
   [[nodiscard]] bool has_topics() const;
 
-  /// Before each micro-batch. Rounds ascend until the adjournment.
+  /// Before each micro-batch. Rounds ascend until `drain`.
   void begin_round(std::int64_t round);
   /// Whether this rank is in a micro-batch, and so may ask.
   [[nodiscard]] bool in_round() const { return round_.has_value(); }
@@ -53,11 +53,14 @@ class CollectiveScheduler {
   void ask(Topic topic, std::int64_t subject, Amounts amounts = {});
   /// Collective. Serves the other ranks until all have called this.
   void drain();
+  /// For a rank that an exception has taken out of its micro-batch.
+  void abandon_round() { round_.reset(); }
 
  private:
   struct Request;
-  /// Returns whether `mine` was carried out, or all ranks have finished.
-  bool confer(const Request& mine);
+  /// Carries out the earliest request of all ranks. Returns whether that was `mine`, or all ranks
+  /// have finished.
+  bool run_earliest(const Request& mine);
 
   Group& group_;
   std::array<Service, kTopicCount> services_;

@@ -5,26 +5,23 @@
 
 #include <algorithm>
 
-#include "options/strategy.h"
-
 namespace lockstep {
 namespace {
 
-Batching cut_global_batch(const TrainerOptions& options, int world_size, std::int64_t global) {
-  const std::int64_t accumulate = options.accumulate_grad_batches;
+Batching cut_global_batch(const BatchRequest& request, int world_size, std::int64_t global) {
+  const std::int64_t accumulate = request.accumulate_grad_batches;
   const std::int64_t batch = divide_up(global, accumulate);
-  std::int64_t micro = options.deterministic ? batch : divide_up(batch, world_size);
-  if (options.micro_batch_size) {
-    micro = std::min(micro, *options.micro_batch_size);
-  } else if (options.deterministic) {
+  std::int64_t micro = request.deterministic ? batch : divide_up(batch, world_size);
+  if (request.micro_batch_size) {
+    micro = std::min(micro, *request.micro_batch_size);
+  } else if (request.deterministic) {
     micro = std::min(micro, std::clamp<std::int64_t>(divide_up(global, 4), 2, 32));
   }
   // Resumed on fewer ranks, each takes more micro-batches rather than more memory. Synchronised
   // batch norm would then see fewer samples.
-  if (options.batch_size && !options.sync_batchnorm) micro = std::min(micro, *options.batch_size);
+  if (request.batch_size && !request.sync_batchnorm) micro = std::min(micro, *request.batch_size);
   const bool is_joint =
-      !options.deterministic &&
-      (options.sync_batchnorm || strategy_named(options.strategy).batch_is_a_nodes);
+      !request.deterministic && (request.sync_batchnorm || request.batch_is_a_nodes);
   return {.global = global,
           .micro = micro,
           .batches_per_step = accumulate,
@@ -68,28 +65,28 @@ std::vector<Slot> Batching::slots_of(int rank, int world_size, std::int64_t samp
   return slots;
 }
 
-Batching choose_batching(const TrainerOptions& options, int world_size) {
+Batching choose_batching(const BatchRequest& request, int world_size) {
   const std::int64_t sharers =
-      options.accumulate_grad_batches * (options.deterministic ? 1 : world_size);
+      request.accumulate_grad_batches * (request.deterministic ? 1 : world_size);
   return cut_global_batch(
-      options, world_size,
-      options.global_batch_size.value_or(options.batch_size.value_or(kDefaultBatch) * sharers));
+      request, world_size,
+      request.global_batch_size.value_or(request.batch_size.value_or(kDefaultBatch) * sharers));
 }
 
-Batching continue_batching(const TrainerOptions& options, int world_size, const Batching& before,
+Batching continue_batching(const BatchRequest& request, int world_size, const Batching& before,
                            int world_size_before) {
-  Batching batching = cut_global_batch(options, world_size, before.global);
+  Batching batching = cut_global_batch(request, world_size, before.global);
   if (batching.joint > 0) {
     // ddp2 joins the samples of a node, which the options fix on any number of nodes.
-    const bool joins_by_node = options.strategy == "ddp2" && !options.sync_batchnorm;
+    const bool joins_by_node = request.may_span_nodes && !request.sync_batchnorm;
     if (joins_by_node && world_size != world_size_before) return batching;
     const std::int64_t joint_before =
         before.joint > 0 ? before.joint : before.micro * world_size_before;
     batching.joint = std::min(batching.joint, joint_before);
     batching.micro = divide_up(batching.joint, world_size);
-  } else if (!options.micro_batch_size) {
+  } else if (!request.micro_batch_size) {
     // No more memory than before and, on as many ranks, the very same cut.
-    const bool same_cut = options.deterministic || world_size == world_size_before;
+    const bool same_cut = request.deterministic || world_size == world_size_before;
     batching.micro = same_cut ? before.micro : std::min(batching.micro, before.micro);
   }
   return batching;

@@ -1,5 +1,5 @@
 #pragma once
-#include <lockstep/options.h>
+#include <lockstep/limits.h>
 
 #include <cstdint>
 #include <optional>
@@ -55,11 +55,23 @@ struct Batching {
   [[nodiscard]] std::int64_t samples_in(std::int64_t batches) const;
 };
 
-[[nodiscard]] Batching choose_batching(const TrainerOptions& options, int world_size);
+/// What the user asks for. The Trainer options of the same names say what each means.
+struct BatchRequest {
+  std::optional<std::int64_t> batch_size{};
+  std::optional<std::int64_t> global_batch_size{};
+  std::optional<std::int64_t> micro_batch_size{};
+  std::int64_t accumulate_grad_batches = 1;
+  bool deterministic = false;
+  bool sync_batchnorm = false;
+  bool batch_is_a_nodes = false;  ///< dp and ddp2.
+  bool may_span_nodes = false;    ///< ddp2.
+};
+
+[[nodiscard]] Batching choose_batching(const BatchRequest& request, int world_size);
 
 /// For a resumed run, which keeps its global batch on any number of ranks. It keeps the samples
 /// that ranks see jointly too, if --micro-batch-size allows, and otherwise takes no more memory.
-[[nodiscard]] Batching continue_batching(const TrainerOptions& options, int world_size,
+[[nodiscard]] Batching continue_batching(const BatchRequest& request, int world_size,
                                          const Batching& before, int world_size_before);
 
 /// How many of `available` batches `limit` allows; nothing where neither sets a bound. Throws

@@ -74,7 +74,7 @@ class DatasetFeed final : public Feed {
     if (slots_left_.empty()) return std::nullopt;
     const Slot slot = slots_left_.front();
     slots_left_ = slots_left_.subspan(1);
-    return MicroBatch{loader_.next(), slot.number, slots_left_.empty(), slot.round};
+    return micro_batch_of(loader_.next(), slot.number, slots_left_.empty(), slot.round);
   }
 
   [[nodiscard]] bool has_more() const override { return step_ < steps_; }

@@ -17,15 +17,14 @@ std::unique_ptr<Feed> open_feed(Source& source, const FeedOptions& options) {
   return open_dataset_feed(dynamic_cast<Dataset&>(source), options);
 }
 
-std::optional<std::int64_t> size_of(const Source& source) {
-  const auto* dataset = dynamic_cast<const Dataset*>(&source);
-  return dataset == nullptr ? std::nullopt : std::optional(dataset->size());
+MicroBatch micro_batch_of(Batch batch, std::int64_t slot, bool ends_step, std::int64_t round) {
+  std::vector<std::int64_t> indices = batch.indices;
+  return {std::move(batch), std::move(indices), slot, ends_step, round};
 }
 
-std::int64_t most_slots(const Source& source, const Batching& batching, int world_size) {
-  if (const auto size = size_of(source)) {
-    return batching.slot_count(std::min(*size, batching.global));
-  }
+std::int64_t most_slots(std::optional<std::int64_t> samples, const Batching& batching,
+                        int world_size) {
+  if (samples) return batching.slot_count(std::min(*samples, batching.global));
   return world_size * stream_slots_per_rank(batching, world_size);
 }
 
@@ -42,7 +41,7 @@ void SampleSeeds::seed_libtorch(SeedUse use, std::int64_t position) {
   if (private_generator_) {
     private_generator_->seed(derive_seed(parts));
   } else {
-    seed_global_generator(parts);
+    generators_.seed(parts);
   }
 }
 

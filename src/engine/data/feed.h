@@ -1,12 +1,14 @@
 #pragma once
 #include <lockstep/data.h>
 
+#include <any>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "engine/data/batching.h"
+#include "engine/data/seeding.h"
 
 namespace lockstep {
 
@@ -21,6 +23,7 @@ struct FeedOptions {
   int rank = 0;
   int world_size = 1;
   std::int64_t seed = 0;
+  GlobalGenerators generators;
   /// Unset for evaluation, which reads in order, with the same random numbers every time.
   std::optional<std::int64_t> training_epoch;
   bool shuffle = false;
@@ -34,11 +37,21 @@ struct FeedOptions {
 };
 
 struct MicroBatch {
-  Batch batch;
-  std::int64_t slot = 0;   ///< Its index among the step's micro-batches on all ranks.
-  bool ends_step = false;  ///< It is this rank's last of the step.
-  std::int64_t round = 0;  ///< Ranks' micro-batches of the same round run side by side.
+  std::any contents;                  ///< Only the feed and the model know its type.
+  std::vector<std::int64_t> indices;  ///< Of its samples.
+  std::int64_t slot = 0;              ///< Its index among the step's micro-batches on all ranks.
+  bool ends_step = false;             ///< It is this rank's last of the step.
+  std::int64_t round = 0;             ///< Ranks' micro-batches of the same round run side by side.
+
+  [[nodiscard]] std::int64_t size() const { return std::ssize(indices); }
 };
+
+/// For the feeds of Datasets and Streams, whose contents are a Batch.
+[[nodiscard]] MicroBatch micro_batch_of(Batch batch, std::int64_t slot, bool ends_step,
+                                        std::int64_t round);
+[[nodiscard]] inline Batch& batch_in(MicroBatch& micro) {
+  return std::any_cast<Batch&>(micro.contents);
+}
 
 struct StepShape {
   std::int64_t samples = 0;  ///< On all ranks. For a stream, the most there can be.
@@ -60,11 +73,8 @@ class Feed {
 
 [[nodiscard]] std::unique_ptr<Feed> open_feed(Source& source, const FeedOptions& options);
 
-/// Nothing for a stream.
-[[nodiscard]] std::optional<std::int64_t> size_of(const Source& source);
-
-/// The most slots that any step over `source` has.
-[[nodiscard]] std::int64_t most_slots(const Source& source, const Batching& batching,
+/// The most slots that any step over so many `samples` has. Their number is unset for a stream.
+[[nodiscard]] std::int64_t most_slots(std::optional<std::int64_t> samples, const Batching& batching,
                                       int world_size);
 
 }  // namespace lockstep

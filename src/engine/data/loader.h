@@ -14,7 +14,9 @@ namespace lockstep {
 class SampleSeeds {
  public:
   SampleSeeds(const FeedOptions& options, bool on_training_thread)
-      : seed_(options.seed), epoch_(options.training_epoch.value_or(-1)) {
+      : generators_(options.generators),
+        seed_(options.seed),
+        epoch_(options.training_epoch.value_or(-1)) {
     if (!on_training_thread) private_generator_.emplace();
   }
 
@@ -26,6 +28,7 @@ class SampleSeeds {
  private:
   void seed_libtorch(SeedUse use, std::int64_t position);
 
+  const GlobalGenerators& generators_;
   std::int64_t seed_;
   std::int64_t epoch_;
   std::optional<PrivateGenerator> private_generator_;

@@ -64,7 +64,8 @@ void PrivateGenerator::install() {
   std::call_once(once, intercept_random_operators);
 }
 
-PrivateGenerator::PrivateGenerator() : interception_(kInterceptionKey), program_seeds_(count_program_seeds()) {
+PrivateGenerator::PrivateGenerator()
+    : interception_(kInterceptionKey), program_seeds_(count_program_seeds()) {
   generator_of_thread = this;
 }
 

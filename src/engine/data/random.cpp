@@ -13,7 +13,6 @@
 namespace lockstep {
 namespace {
 
-at::Generator device_generator;
 // Both are guarded by the global generator's mutex.
 std::uint64_t last_global_seed = 0;
 std::int64_t program_seeds = 0;
@@ -49,17 +48,19 @@ at::Generator Random::generator() {
   return *generator_;
 }
 
-void seed_global_generator(std::initializer_list<std::int64_t> parts) {
+GlobalGenerators::GlobalGenerators(c10::Device device, std::function<void(std::uint64_t)> also_seed)
+    : also_seed_(std::move(also_seed)) {
+  if (!device.is_cpu()) of_device_ = at::globalContext().defaultGenerator(device);
+}
+
+void GlobalGenerators::seed(std::initializer_list<std::int64_t> parts) const {
   const std::uint64_t seed = derive_seed(parts);
+  if (also_seed_) also_seed_(seed);
   const std::scoped_lock lock(global_generator().mutex_);
   notice_program_seed();
   global_generator().set_current_seed(seed);
   last_global_seed = seed;
-  if (device_generator.defined()) device_generator.set_current_seed(seed);
-}
-
-void also_seed_generator_of(c10::Device device) {
-  device_generator = at::globalContext().defaultGenerator(device);
+  if (of_device_.defined()) of_device_.set_current_seed(seed);
 }
 
 bool global_generator_was_used() { return global_generator().engine().data().next_ != 0; }

@@ -1,7 +1,9 @@
 #pragma once
+#include <ATen/core/Generator.h>
 #include <c10/core/Device.h>
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 
 namespace lockstep {
@@ -18,11 +20,20 @@ enum SeedUse : std::uint8_t {
   kSeedAfterCall = 8,
 };
 
-/// Seeds LibTorch's global generator from `parts`. Only the training thread may.
-void seed_global_generator(std::initializer_list<std::int64_t> parts);
+/// The generators that a program draws from unless it names one: LibTorch's, for the CPU and for
+/// the rank's device, and any that its host has.
+class GlobalGenerators {
+ public:
+  GlobalGenerators() = default;
+  GlobalGenerators(c10::Device device, std::function<void(std::uint64_t)> also_seed);
 
-/// From now on, that also seeds the global generator of `device`.
-void also_seed_generator_of(c10::Device device);
+  /// Seeds all from `parts`. Only the training thread may.
+  void seed(std::initializer_list<std::int64_t> parts) const;
+
+ private:
+  mutable at::Generator of_device_;  // Undefined on the CPU.
+  std::function<void(std::uint64_t)> also_seed_;
+};
 
 /// Whether the CPU's generator has been drawn from since it was last seeded.
 [[nodiscard]] bool global_generator_was_used();

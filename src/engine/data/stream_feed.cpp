@@ -120,7 +120,7 @@ class StreamFeed final : public Feed {
     place_ = std::move(piece.place);
     if (piece.batch.size() == 0) return std::nullopt;
     const std::int64_t slot = options_.rank * slots_per_rank_ + piece_++;
-    return MicroBatch{std::move(piece.batch), slot, ended_ || piece_ == pieces_, piece_ - 1};
+    return micro_batch_of(std::move(piece.batch), slot, ended_ || piece_ == pieces_, piece_ - 1);
   }
 
   [[nodiscard]] bool has_more() const override { return !ended_; }

@@ -39,13 +39,13 @@ class UploadingFeed final : public Feed {
   [[nodiscard]] std::optional<MicroBatch> next() override {
     std::optional<MicroBatch> micro = feed_->next();
     if (!micro) return micro;
-    start_copies(micro->batch, copies_);
+    start_copies(batch_in(*micro), copies_);
     const c10::Stream compute =
         c10::impl::VirtualGuardImpl(copies_.device_type()).getStream(copies_.device());
     c10::Event copied(copies_.device_type());
     copied.record(copies_);
     copied.block(compute);
-    for_each_tensor(micro->batch, [&](at::Tensor& tensor) {
+    for_each_tensor(batch_in(*micro), [&](at::Tensor& tensor) {
       if (tensor.layout() == at::kStrided) {
         // Or the allocator would hand its memory to a later copy while a kernel still reads it.
         tensor.record_stream(compute);

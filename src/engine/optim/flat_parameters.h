@@ -8,15 +8,13 @@
 #include <vector>
 
 #include "engine/data/batching.h"
+#include "engine/optim/named_parameters.h"
 
 namespace lockstep {
-
-using NamedParameters = std::vector<std::pair<std::string, at::Tensor>>;
 
 /// Fused kernels round their vector body and their scalar tail differently. Starting and ending
 /// every piece at a multiple of this leaves no tail, so no way of cutting a bucket changes a bit.
 inline constexpr std::int64_t kAlignment = 64;
-inline constexpr int kNoBlock = -1;
 
 struct FlatParameter {
   std::string name;

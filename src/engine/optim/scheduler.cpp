@@ -8,8 +8,8 @@
 #include <limits>
 #include <numbers>
 
-#include "base/text.h"
 #include "base/console.h"
+#include "base/text.h"
 
 namespace lockstep {
 namespace {
@@ -23,22 +23,21 @@ Overloaded(Cases...) -> Overloaded<Cases...>;
 
 std::string text_of(const Schedule& schedule) {
   return std::visit(
-      Overloaded{
-          [](const StepSchedule& s) {
-            return fmt::format("step(size={} gamma={} interval={})", s.step_size, s.gamma,
-                               s.interval == Interval::kStep ? "step" : "epoch");
-          },
-          [](const CosineSchedule& s) {
-            return fmt::format("cosine(total_steps={} final_factor={})",
-                               s.total_steps ? std::to_string(*s.total_steps) : "planned",
-                               s.final_factor);
-          },
-          [](const WarmupSchedule& s) { return fmt::format("warmup(steps={})", s.steps); },
-          [](const PlateauSchedule& s) {
-            return fmt::format(
-                "plateau(monitor={} factor={} patience={} threshold={} min_factor={})",
-                s.monitor, s.factor, s.patience, s.threshold, s.min_factor);
-          }},
+      Overloaded{[](const StepSchedule& s) {
+                   return fmt::format("step(size={} gamma={} interval={})", s.step_size, s.gamma,
+                                      s.interval == Interval::kStep ? "step" : "epoch");
+                 },
+                 [](const CosineSchedule& s) {
+                   return fmt::format("cosine(total_steps={} final_factor={})",
+                                      s.total_steps ? std::to_string(*s.total_steps) : "planned",
+                                      s.final_factor);
+                 },
+                 [](const WarmupSchedule& s) { return fmt::format("warmup(steps={})", s.steps); },
+                 [](const PlateauSchedule& s) {
+                   return fmt::format(
+                       "plateau(monitor={} factor={} patience={} threshold={} min_factor={})",
+                       s.monitor, s.factor, s.patience, s.threshold, s.min_factor);
+                 }},
       schedule);
 }
 
@@ -67,8 +66,9 @@ Scheduler::Scheduler(std::vector<Schedule> schedules, std::optional<std::int64_t
     }
     if (const auto* warmup = std::get_if<WarmupSchedule>(&schedule)) warmup_steps_ = warmup->steps;
     if (const auto* plateau = std::get_if<PlateauSchedule>(&schedule)) {
-      console::info(fmt::format("the learning rate drops when {} stops {}", plateau->monitor,
-                                higher_is_better(plateau->monitor, plateau->mode) ? "rising" : "falling"));
+      console::info(
+          fmt::format("the learning rate drops when {} stops {}", plateau->monitor,
+                      higher_is_better(plateau->monitor, plateau->mode) ? "rising" : "falling"));
     }
     const auto* cosine = std::get_if<CosineSchedule>(&schedule);
     if (cosine != nullptr && !cosine->total_steps && !planned_steps) {

@@ -44,7 +44,9 @@ std::string options_of(const torch::optim::Optimizer& optimizer) {
 class TorchOptimizer final : public Optimizer {
  public:
   TorchOptimizer(std::shared_ptr<torch::optim::Optimizer> optimizer, const NamedParameters& named)
-      : optimizer_(std::move(optimizer)), first_rates_(current_rates()), first_options_(options_of(*optimizer_)) {
+      : optimizer_(std::move(optimizer)),
+        first_rates_(current_rates()),
+        first_options_(options_of(*optimizer_)) {
     for (const auto& [name, tensor] : named) {
       name_of_.try_emplace(tensor.unsafeGetTensorImpl(), name);
       by_name_[name] = tensor;
@@ -115,7 +117,8 @@ class TorchOptimizer final : public Optimizer {
     const bool is_changed =
         state.contains("settings") && state.text("settings") != describe() + first_options_;
     std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> own;
-    for (std::size_t i = 0; is_changed && i < groups.size(); ++i) own.push_back(groups[i].options().clone());
+    for (std::size_t i = 0; is_changed && i < groups.size(); ++i)
+      own.push_back(groups[i].options().clone());
     optimizer_->load(archive);
     factor_ = state.real("rate_factor");
     for (std::size_t i = 0; i < groups.size(); ++i) {

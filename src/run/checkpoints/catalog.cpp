@@ -8,6 +8,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "run/files/layout.h"
 #include "run/weights/safetensors.h"
 
 namespace lockstep {
@@ -175,13 +176,14 @@ std::optional<Manifest> find_manifest(const Path& directory) {
 }
 
 bool is_checkpoint(const Path& directory) {
-  if (is_taken(directory / "checkpoints")) return false;
+  if (is_taken(directory / run_file::kCheckpoints)) return false;
   return is_taken(directory / manifest_name) ||
          step_of_name(resolve_path(directory).filename().string());
 }
 
 Path checkpoints_of(const Path& directory) {
-  return is_taken(directory / "checkpoints") ? directory / "checkpoints" : directory;
+  return is_taken(directory / run_file::kCheckpoints) ? directory / run_file::kCheckpoints
+                                                      : directory;
 }
 
 StoredCheckpoint read_checkpoint(const Path& directory, const std::function<void()>& on_progress) {

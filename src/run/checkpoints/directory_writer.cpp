@@ -56,7 +56,7 @@ Manifest write_tensor_files(Disk& disk, const Path& directory, const Checkpoint&
     }
     TensorFile file{.tensors = tensors};
     // People deploy this file by itself.
-    if (name == "model.safetensors") file.metadata = metadata_in(checkpoint.trainer_json);
+    if (name == model_file_name) file.metadata = metadata_in(checkpoint.trainer_json);
     manifest.files[name] = write_streamed(
         disk, directory / name, [&](const ByteSink& sink) { stream_safetensors(file, sink); },
         on_progress);

@@ -7,8 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/direction.h"
-#include "run/checkpoints/retention.h"
 #include "base/json.h"
+#include "run/checkpoints/retention.h"
+#include "run/files/layout.h"
 
 namespace lockstep {
 namespace {
@@ -29,7 +30,7 @@ bool records_early_stop(const Manifest& manifest) {
 
 /// Unset if the run's record does not tell.
 std::optional<bool> run_maximises(const Path& run_dir, const std::string& monitor) {
-  const nlohmann::json mode = member_of_file(run_dir / "hparams.json", "monitor-mode");
+  const nlohmann::json mode = member_of_file(run_dir / run_file::kHparams, "monitor-mode");
   try {
     return mode.is_string() ? std::optional(higher_is_better(monitor, mode)) : std::nullopt;
   } catch (const UsageError&) {
@@ -71,7 +72,8 @@ std::optional<CatalogEntry> best_before_early_stop(const Path& run_dir) {
   const CatalogEntry& last = entries.back();
   if (!last.manifest || !records_early_stop(*last.manifest)) return std::nullopt;
   // It may have gone on since, with checkpointing off.
-  if (json_count(member_of_file(run_dir / "summary.json", "step")) > last.step) return std::nullopt;
+  if (json_count(member_of_file(run_dir / run_file::kSummary, "step")) > last.step)
+    return std::nullopt;
   const auto best = best_of_run(run_dir, entries);
   return best && best->step < last.step ? best : std::nullopt;
 }

@@ -78,7 +78,7 @@ struct CheckpointStore::Impl {
   Disk* disk = nullptr;
 
   // These belong to the background thread while there is one.
-  std::map<Path, std::string> passed_over;  ///< By `load_newest`, with the damage found.
+  std::map<Path, std::string> passed_over;         ///< By `load_newest`, with the damage found.
   std::optional<std::vector<CatalogEntry>> known;  ///< What the last save left.
   Path best_known;
   bool swept = false;
@@ -141,7 +141,8 @@ struct CheckpointStore::Impl {
     for (std::size_t i = 0; i < plan.keep.size(); ++i) {
       if (!plan.keep[i]) prune(writer, *candidates.directories[i]);
     }
-    const bool kept_all = static_cast<std::size_t>(std::ranges::count(plan.keep, true)) == entries.size();
+    const bool kept_all =
+        static_cast<std::size_t>(std::ranges::count(plan.keep, true)) == entries.size();
     if (kept_all) known = std::move(entries);
   }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/os/files.h"
+#include "run/checkpoints/retention_policy.h"
 #include "run/weights/host_tensor.h"
 
 namespace lockstep {
@@ -41,13 +42,6 @@ class Disk;
 /// if it cannot be written. Only tests pass a `disk`.
 void write_checkpoint(const Path& directory, const Checkpoint& checkpoint,
                       const std::function<void()>& on_progress = {}, Disk* disk = nullptr);
-
-struct Retention {
-  int keep_last = 2;  ///< The newest is kept in any case.
-  int keep_best = 1;  ///< -1 keeps every checkpoint.
-  bool higher_is_better = false;
-  std::string monitor{};  ///< What to rank by. Empty: the metric that the newest checkpoint names.
-};
 
 /// A run's checkpoints/ directory. Only rank 0 has one, and it holds the run's lock.
 class CheckpointStore {

@@ -21,7 +21,7 @@ nlohmann::json newest_record(const Path& directory) {
       }
     }
     return manifest ? nlohmann::json::parse(manifest->trainer_json) : nlohmann::json();
-  } catch (const Error&) {
+  } catch (const std::runtime_error&) {
     return {};
   }
 }
@@ -35,20 +35,20 @@ void add_scalars(SettingValues& values, const nlohmann::json& object) {
 }  // namespace
 
 RecordedSettings read_earlier_start(const Path& run_dir, const Path& ckpt_path) {
-  nlohmann::json record = newest_record(run_dir / run_file::kCheckpoints);
+  nlohmann::json record;
+  if (!run_dir.empty()) record = newest_record(run_dir / run_file::kCheckpoints);
   const bool is_own = !record.is_null();
   if (!is_own && !ckpt_path.empty()) record = newest_record(ckpt_path);
   RecordedSettings earlier{.has_checkpoint = !record.is_null()};
   SettingValues& values = earlier.values;
-  const SettingValues hparams = read_hparams(run_dir);
+  const SettingValues hparams = run_dir.empty() ? SettingValues() : read_hparams(run_dir);
   if (!earlier.has_checkpoint) {
     if (hparams.contains("seed")) values["seed"] = hparams.at("seed");
     return earlier;
   }
 
-  values["batch-size"] = record["batch_size"].dump();
-  values["global-batch-size"] =
-      record["batch_size"].is_null() ? record["batching"]["global"].dump() : "null";
+  values["batch-size"] = "null";
+  values["global-batch-size"] = record["batching"]["global"].dump();
   if (is_own) {
     add_scalars(values, record["hparams"]);
     add_scalars(values, record["options"]);

@@ -38,8 +38,8 @@ void check_same_settings(const Path& run_dir, const Settings& settings) {
 void copy_results_aside(const Path& run_dir) {
   std::uint32_t checksum = 0;
   const InputFile model(run_dir / run_file::kModel);
-  const std::string weights =
-      model.read(model.size(), [&](std::string_view chunk) { checksum = crc32_of(chunk, checksum); });
+  const std::string weights = model.read(
+      model.size(), [&](std::string_view chunk) { checksum = crc32_of(chunk, checksum); });
   const Path aside = run_dir / fmt::format("{}model-{:08x}", set_aside_prefix, checksum);
   if (is_taken(aside / run_file::kModel)) return;
   make_directories(aside);
@@ -59,10 +59,12 @@ void copy_results_aside(const Path& run_dir) {
 void protect_finished_model(const Path& run_dir, const FitIntent& fit, const Settings& settings) {
   if (!is_taken(run_dir / run_file::kModel)) return;
   const std::optional<RunSummary> summary = read_summary(run_dir);
-  const bool has_ended = summary && summary->status != "stopped" && !summary->weights_sha256.empty();
+  const bool has_ended =
+      summary && summary->status != "stopped" && !summary->weights_sha256.empty();
   const bool is_own = fit.kind == StartKind::kResumed || fit.kind == StartKind::kRewound;
   // A later start, which has removed the finished one's summary, has been through here itself.
-  if (has_ended ? is_own && summary->step <= fit.first_step : fit.kind == StartKind::kResumed) return;
+  if (has_ended ? is_own && summary->step <= fit.first_step : fit.kind == StartKind::kResumed)
+    return;
 
   if (!is_own) check_same_settings(run_dir, settings);
   if (has_ended && fit.kind != StartKind::kRewound &&

@@ -25,8 +25,9 @@ bool has_run_info(const Path& directory) {
 bool has_checkpoints(const Path& directory) {
   std::error_code absent;
   if (!is_directory(directory / run_file::kCheckpoints, absent)) return false;
-  return std::ranges::any_of(list_names(directory / run_file::kCheckpoints),
-                             [](const std::string& name) { return step_of_name(name).has_value(); });
+  return std::ranges::any_of(
+      list_names(directory / run_file::kCheckpoints),
+      [](const std::string& name) { return step_of_name(name).has_value(); });
 }
 
 // A copy may lack the hidden lock file, and a run that never began has nothing else.
@@ -40,9 +41,9 @@ bool is_a_runs(const Path& directory) {
 
 void check_may_hold_run(const Path& directory) {
   if (is_taken(directory / "sweep.json")) {
-    throw UsageError(fmt::format("{} is a sweep's directory, and cannot also be a run's",
-                                 directory.string()),
-                     "give the run a --run-dir of its own");
+    throw UsageError(
+        fmt::format("{} is a sweep's directory, and cannot also be a run's", directory.string()),
+        "give the run a --run-dir of its own");
   }
   std::vector<std::string> in_the_way;
   for (const char* const name : run_file::kReplaced) {

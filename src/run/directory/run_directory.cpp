@@ -8,13 +8,13 @@
 
 #include "base/console.h"
 #include "base/os/environment.h"
-#include "base/version.h"
-#include "run/files/run_state.h"
-#include "run/loggers/run_tracker.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "run/directory/ownership.h"
 #include "run/files/layout.h"
+#include "run/files/run_state.h"
 #include "run/io/disk.h"
+#include "run/loggers/run_tracker.h"
 #include "run/weights/safetensors.h"
 
 namespace lockstep {
@@ -26,7 +26,8 @@ constexpr double kDrainSeconds = 10;
 bool write_failed_summary(const Path& directory, RunSummary summary, const std::string& cause,
                           bool replace) noexcept {
   try {
-    if (!is_directory(directory) || (!replace && exists(directory / run_file::kSummary))) return false;
+    if (!is_directory(directory) || (!replace && exists(directory / run_file::kSummary)))
+      return false;
     summary.status = "failed";
     summary.error = cause;
     write_summary(directory, summary);
@@ -205,7 +206,9 @@ void RunDirectory::refresh_summary() {
   if (writes() && !summary_.status.empty()) write_summary(path_, summary_);
 }
 
-void RunDirectory::close_loggers() noexcept { tracker_->close(status_of(summary_, begun_, is_stopping_())); }
+void RunDirectory::close_loggers() noexcept {
+  tracker_->close(status_of(summary_, begun_, is_stopping_()));
+}
 
 void RunDirectory::record_failure(const std::string& cause, bool rank_0_knows) noexcept {
   if (rank_ != (rank_0_knows ? 0 : 1) || root_.empty()) return;
@@ -227,7 +230,8 @@ void record_unreported_failure(const Path& run_dir, int world_size, const std::s
   try {
     check_may_hold_run(run_dir);
     const RunLock lock(run_dir, std::chrono::milliseconds(0));
-    const RunSummary summary{.seed = parse_int(read_hparams(run_dir)["seed"]).value_or(0), .world_size = world_size};
+    const RunSummary summary{.seed = parse_int(read_hparams(run_dir)["seed"]).value_or(0),
+                             .world_size = world_size};
     if (write_failed_summary(run_dir, summary, cause, false)) finalize_abandoned_run(run_dir);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the directory is another job's.
   }

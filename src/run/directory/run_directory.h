@@ -46,8 +46,8 @@ class RunDirectory {
 
   /// The current fit's checkpoints; null unless this rank writes. A save under way there may finish
   /// before a failure ends the process.
-  [[nodiscard]] std::shared_ptr<CheckpointStore> open_checkpoints(Retention retention,
-                                                                  std::function<void()> on_progress);
+  [[nodiscard]] std::shared_ptr<CheckpointStore> open_checkpoints(
+      Retention retention, std::function<void()> on_progress);
 
   /// Once nothing else can stop a fit from going ahead. Throws UsageError if it would destroy a
   /// finished model. Else records the settings, and drops what a lost start logged beyond the step.

@@ -21,8 +21,8 @@ struct Start {
 };
 
 /// The run's newest checkpoint, or `ckpt_path` if the run has not started from that before. `store`
-/// is null for a run that keeps no files. Throws UsageError if `ckpt_path` is another run's and this
-/// one has checkpoints of its own. Changes nothing on disk.
+/// is null for a run that keeps no files. Throws UsageError if `ckpt_path` is another run's and
+/// this one has checkpoints of its own. Changes nothing on disk.
 [[nodiscard]] Start choose_start(const Path& run_dir, CheckpointStore* store, const Path& ckpt_path,
                                  const std::function<void()>& on_progress);
 

@@ -13,9 +13,9 @@
 
 namespace lockstep {
 
-/// Calls `visit(name, step, value)` for each number in the text of a metrics.csv: any comma-separated
-/// table whose first line names a `step` column. Passes over a torn last line and whatever is no
-/// step's row.
+/// Calls `visit(name, step, value)` for each number in the text of a metrics.csv: any
+/// comma-separated table whose first line names a `step` column. Passes over a torn last line and
+/// whatever is no step's row.
 void scan_metrics(std::string_view text,
                   const std::function<void(const std::string&, std::int64_t, double)>& visit);
 

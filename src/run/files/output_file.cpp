@@ -7,6 +7,7 @@
 #include <array>
 
 #include "run/checkpoints/catalog.h"
+#include "run/files/layout.h"
 
 namespace lockstep {
 namespace {
@@ -14,12 +15,13 @@ namespace {
 /// A run would replace, prune or misread a stranger under these names, even one that came first.
 /// report.html is left out, since `lockstep report` writes it too.
 constexpr auto kNamesOfARun = std::to_array<std::string_view>(
-    {".lock", "checkpoints", "class_accuracy.csv", "confusion_matrix.csv", "hparams.json", "logs",
-     "metrics.csv", "mlflow", "model.safetensors", "run.json", "skipped_images.csv", "summary.json",
-     "system.csv", "tensorboard"});
+    {run_file::kLock, run_file::kCheckpoints, run_file::kClassAccuracy, run_file::kConfusionMatrix,
+     run_file::kHparams, run_file::kLogs, run_file::kMetrics, "mlflow", run_file::kModel,
+     run_file::kRunInfo, run_file::kSkippedImages, run_file::kSummary, run_file::kSystem,
+     "tensorboard"});
 
 bool has_held_a_run(const Path& directory) {
-  return std::ranges::any_of(std::array{".lock", "hparams.json", "summary.json"},
+  return std::ranges::any_of(std::array{run_file::kLock, run_file::kHparams, run_file::kSummary},
                              [&](const char* name) { return is_taken(directory / name); });
 }
 

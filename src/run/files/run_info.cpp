@@ -11,6 +11,7 @@
 #include "run/files/append_lines.h"
 #include "run/files/csv.h"
 #include "run/files/json_file.h"
+#include "run/files/layout.h"
 
 namespace lockstep {
 namespace {
@@ -57,7 +58,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStart, time, step, command_li
 
 std::optional<RunInfo> read_run_info(const Path& run_dir) {
   std::optional<RunInfo> info;
-  read_json_file(run_dir / "run.json", kFormatVersion, [&](const Json& json) {
+  read_json_file(run_dir / run_file::kRunInfo, kFormatVersion, [&](const Json& json) {
     info = RunInfo{.name = json.at("name"), .starts = json.at("starts")};
     for (const auto& [name, value] : json.at("options").items()) info->options[name] = value.dump();
   });
@@ -67,7 +68,7 @@ std::optional<RunInfo> read_run_info(const Path& run_dir) {
 void write_run_info(const Path& run_dir, const RunInfo& info) {
   Json options = Json::object();
   for (const auto& [name, value] : info.options) options[name] = Json::parse(value);
-  write_json_file(run_dir / "run.json", kFormatVersion,
+  write_json_file(run_dir / run_file::kRunInfo, kFormatVersion,
                   {{"name", info.name}, {"options", options}, {"starts", info.starts}});
 }
 
@@ -78,7 +79,7 @@ std::string option_text(std::string_view json) {
 }
 
 std::vector<SystemSample> read_system_samples(const Path& run_dir) {
-  const Path file = run_dir / "system.csv";
+  const Path file = run_dir / run_file::kSystem;
   if (std::error_code absent; !exists(file, absent)) return {};
   const std::string whole = read_file(file, kMostCsvBytes);
   std::string_view text = whole;
@@ -99,7 +100,7 @@ void append_system_sample(const Path& run_dir, const SystemSample& sample) {
       sample.total_steps ? std::to_string(*sample.total_steps) : "", sample.samples_per_second,
       sample.memory_bytes, sample.data_wait_share, sample.compute_share, sample.exchange_share,
       sample.checkpoint_share, sample.validation_share);
-  append_lines(run_dir / "system.csv", row, kSystemHeader);
+  append_lines(run_dir / run_file::kSystem, row, kSystemHeader);
 }
 
 }  // namespace lockstep

@@ -15,8 +15,8 @@
 #include "base/console.h"
 #include "base/os/environment.h"
 #include "base/text.h"
-#include "run/files/lock_state.h"
 #include "run/files/layout.h"
+#include "run/files/lock_state.h"
 
 namespace lockstep {
 namespace {

@@ -12,6 +12,7 @@
 
 #include "base/text.h"
 #include "run/files/json_file.h"
+#include "run/files/layout.h"
 #include "run/loggers/provenance.h"
 
 namespace lockstep {
@@ -23,8 +24,8 @@ constexpr int kMostLevels = 3;
 constexpr std::size_t kMostSummaryBytes = std::size_t{64} << 20U;
 /// Where the lock cannot tell, a run that has written nothing for this long is taken for dead.
 constexpr double kLongestSilence = 120;
-constexpr std::array kLiveFiles = {"metrics.csv", "system.csv", "run.json", "summary.json",
-                                   "logs/rank-0.log"};
+constexpr std::array kLiveFiles = {run_file::kMetrics, run_file::kSystem, run_file::kRunInfo,
+                                   run_file::kSummary, "logs/rank-0.log"};
 
 /// 0 if there is no such file. It is opened since NFS answers a plain stat from its cache.
 double modified_at(const Path& file) {
@@ -76,7 +77,7 @@ Path locked_directory(const Path& run_dir) {
   std::error_code error;
   const Path real = canonical(run_dir, error);
   const bool is_later_fit =
-      real.filename().string().starts_with("fit-") && !exists(real / ".lock", error);
+      real.filename().string().starts_with("fit-") && !exists(real / run_file::kLock, error);
   return is_later_fit ? real.parent_path() : run_dir;
 }
 
@@ -84,7 +85,7 @@ Path locked_directory(const Path& run_dir) {
 
 bool is_run_directory(const Path& directory) {
   const auto has = [&](const char* name) { return modified_at(directory / name) != 0; };
-  return std::ranges::any_of(kLiveFiles, has) || has("hparams.json");
+  return std::ranges::any_of(kLiveFiles, has) || has(run_file::kHparams);
 }
 
 void check_run_directory(const Path& directory) {
@@ -92,7 +93,7 @@ void check_run_directory(const Path& directory) {
     throw UsageError(fmt::format("there is no directory {}", directory.string()),
                      "name the directory that was the run's --run-dir");
   }
-  if (is_run_directory(directory) || modified_at(directory / ".lock") != 0) return;
+  if (is_run_directory(directory) || modified_at(directory / run_file::kLock) != 0) return;
   const std::vector<Path> runs = find_runs(directory);
   throw UsageError(fmt::format("{} is not a run directory", directory.string()),
                    runs.empty()
@@ -147,9 +148,9 @@ RunState read_run_state(const Path& run_dir) {
   // The lock comes first: a run that ends in between has written its summary by then.
   const Path root = locked_directory(run_dir);
   LifeSigns signs{.lock = look_at_lock(root),
-                  .locked_at = modified_at(root / ".lock"),
-                  .summary = read_ending(run_dir / "summary.json"),
-                  .summary_at = modified_at(run_dir / "summary.json"),
+                  .locked_at = modified_at(root / run_file::kLock),
+                  .summary = read_ending(run_dir / run_file::kSummary),
+                  .summary_at = modified_at(run_dir / run_file::kSummary),
                   .now = unix_seconds()};
   for (const char* const name : kLiveFiles) {
     signs.written_at = std::max(signs.written_at, modified_at(run_dir / name));

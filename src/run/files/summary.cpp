@@ -56,7 +56,8 @@ std::optional<RunSummary> read_summary(const Path& run_dir) {
                        .resumed_from_step = json.value("resumed_from_step", std::int64_t{0}),
                        .world_size = json.value("world_size", 1),
                        .error = json.value("error", "")};
-    if (json["samples_per_second"].is_number()) summary.samples_per_second = json["samples_per_second"];
+    if (json["samples_per_second"].is_number())
+      summary.samples_per_second = json["samples_per_second"];
     if (json["weights_sha256"].is_string()) summary.weights_sha256 = json["weights_sha256"];
     for (const auto& [name, value] : json["metrics"].items()) {
       summary.metrics[name] = value.is_number() ? value.get<double>() : std::nan("");

@@ -1,8 +1,8 @@
 #pragma once
 #include <cstdint>
 #include <map>
-#include <string>
 #include <optional>
+#include <string>
 
 #include "base/os/files.h"
 #include "options/settings.h"

@@ -9,6 +9,7 @@
 #include "base/secrets.h"
 #include "base/text.h"
 #include "run/files/json_file.h"
+#include "run/files/layout.h"
 #include "run/loggers/provenance.h"
 #include "run/loggers/tensorboard_logger.h"
 #include "run/mlflow/logger.h"
@@ -49,7 +50,7 @@ void record_start(const LoggedRun& run, const Settings& settings, RunStart start
   try {
     if (auto earlier = read_run_info(run.directory)) info.starts = std::move(earlier->starts);
   } catch (const UsageError&) {
-    const Path file = run.directory / "run.json";
+    const Path file = run.directory / run_file::kRunInfo;
     std::filesystem::rename(file, Path(file) += ".old");
     console::warn(file.string() + " cannot be read, and is now run.json.old; a new one begins");
   }
@@ -67,7 +68,7 @@ void tell(RunStatus status, const std::string& message) {
 
 void try_to_report(const Path& directory, RunStatus status) {
   try {
-    write_report({directory}, directory / "report.html");
+    write_report({directory}, directory / run_file::kReport);
   } catch (const std::exception& error) {
     tell(status, std::string("there is no new report.html: ") + error.what());
   }

@@ -11,6 +11,7 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "run/files/json_file.h"
+#include "run/files/layout.h"
 #include "run/files/run_info.h"
 
 namespace lockstep::mlflow {
@@ -76,8 +77,9 @@ PairList tags_of(const LoggedRun& run, const Environment& env) {
 
 Ended describe_end(const Path& run_dir, RunStatus status, const std::string& register_as) {
   Ended ended{.time = now_ms(), .status = status == RunStatus::kStopped ? "KILLED" : "FAILED"};
-  for (const char* name : {"report.html", "summary.json", "run.json", "confusion_matrix.csv",
-                           "class_accuracy.csv", "profile.txt", "trace.json"}) {
+  for (const char* name :
+       {run_file::kReport, run_file::kSummary, run_file::kRunInfo, run_file::kConfusionMatrix,
+        run_file::kClassAccuracy, run_file::kProfile, run_file::kTrace}) {
     if (exists(run_dir / name)) ended.files.emplace_back(name);
   }
   if (status != RunStatus::kFinished) return ended;

@@ -42,9 +42,9 @@ Curves read_curves(const Path& run_dir) {
   Curves curves;
   if (std::error_code absent; !is_regular_file(file, absent)) return curves;
   scan_metrics(read_file(file, kMostCsvBytes),
-                     [&](const std::string& name, std::int64_t step, double value) {
-                       curves[name].push_back({static_cast<double>(step), value});
-                     });
+               [&](const std::string& name, std::int64_t step, double value) {
+                 curves[name].push_back({static_cast<double>(step), value});
+               });
   for (auto& [name, points] : curves) put_in_order(points);
   return curves;
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "run/files/csv.h"
+#include "run/files/layout.h"
 #include "run/report/report_data.h"
 
 namespace lockstep::report {
@@ -88,9 +89,9 @@ void add_details(const Path& run_dir, Json& run) {
       run["problems"].push_back(error.what());
     }
   };
-  add("classes", "class_accuracy.csv", read_accuracies);
-  add("confusion", "confusion_matrix.csv", read_confusion);
-  add("profile", "profile.txt", read_text);
+  add("classes", run_file::kClassAccuracy, read_accuracies);
+  add("confusion", run_file::kConfusionMatrix, read_confusion);
+  add("profile", run_file::kProfile, read_text);
 }
 
 }  // namespace lockstep::report

@@ -11,6 +11,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "run/files/layout.h"
 #include "run/loggers/provenance.h"
 #include "run/terminal/run_view.h"
 
@@ -129,7 +130,7 @@ void read_run_log(const Path& run_dir, int rank, bool follow, const TextSink& si
   };
   FileFollower(run_dir / "logs/earlier" / name).read_new(noting);
   RunWatch goes_on(run_dir);
-  follow_file(run_dir / "logs" / name, noting, [&] { return follow && goes_on(); });
+  follow_file(run_dir / run_file::kLogs / name, noting, [&] { return follow && goes_on(); });
   if (found) return;
   throw UsageError(
       fmt::format("{} has no log of rank {}", run_dir.string(), rank),

@@ -27,7 +27,8 @@ std::size_t terminal_columns() {
 }  // namespace
 
 ProgressBar::ProgressBar(bool on_terminal)
-    : ProgressBar(on_terminal, [] { return std::chrono::steady_clock::now().time_since_epoch(); }) {}
+    : ProgressBar(on_terminal, [] { return std::chrono::steady_clock::now().time_since_epoch(); }) {
+}
 
 ProgressBar::ProgressBar(bool on_terminal, Clock clock)
     : on_terminal_(on_terminal),
@@ -95,7 +96,7 @@ void ProgressBar::show_validation(std::optional<double> fraction) {
 }
 
 void ProgressBar::line(std::int64_t step, std::int64_t epoch,
-                    const std::map<std::string, double>& metrics) {
+                       const std::map<std::string, double>& metrics) {
   clear();
   std::map<std::string, double> shown = metrics;
   std::erase_if(shown, [&](const auto& metric) {

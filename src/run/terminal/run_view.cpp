@@ -9,6 +9,7 @@
 
 #include "base/secrets.h"
 #include "run/files/json_file.h"
+#include "run/files/layout.h"
 
 namespace lockstep {
 namespace {
@@ -82,7 +83,7 @@ std::optional<double> RunView::seconds_left() const {
 }
 
 std::map<std::string, std::string> recorded_options(const Path& run_dir) {
-  const Path file = run_dir / "hparams.json";
+  const Path file = run_dir / run_file::kHparams;
   std::map<std::string, std::string> found;
   if (std::error_code absent; !is_regular_file(file, absent)) return found;
   try {
@@ -113,8 +114,8 @@ RunView view_run(const Path& run_dir) {
   if (run.info.options.empty()) run.info.options = recorded_options(run_dir);
   if (run.info.name.empty()) run.info.name = directory_name(run_dir);
   if (std::error_code absent;
-      !run.state.summary && !run.state.alive && exists(run_dir / "summary.json", absent)) {
-    run.problems.push_back((run_dir / "summary.json").string() +
+      !run.state.summary && !run.state.alive && exists(run_dir / run_file::kSummary, absent)) {
+    run.problems.push_back((run_dir / run_file::kSummary).string() +
                            " is not a summary that can be read");
   }
   return run;

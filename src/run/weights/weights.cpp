@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "run/checkpoints/catalog.h"
 #include "run/checkpoints/manifest.h"
+#include "run/files/layout.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/torch_file.h"
 
@@ -83,7 +84,7 @@ Weights from_checkpoint(StoredCheckpoint stored) {
 /// A run's summary.json; null if there is none that can be read.
 nlohmann::json read_summary(const Path& run) {
   try {
-    return parse_json_object(InputFile(run / "summary.json").read(max_manifest_bytes), "it");
+    return parse_json_object(InputFile(run / run_file::kSummary).read(max_manifest_bytes), "it");
   } catch (const std::runtime_error&) {
     return nullptr;
   }

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "run/terminal/progress.h"
 #include "train/api/single_sample_norms.h"
+#include "train/fit_controls.h"
 #include "train/resume/model_state.h"
 #include "train/resume/tensor_io.h"
 
@@ -36,6 +37,8 @@ constexpr std::array kHookFunctions = {&Hooks::on_fit_start,
                                        &Hooks::on_test_epoch_end,
                                        &Hooks::on_test_end,
                                        &Hooks::on_monitor};
+
+std::string early_stopping_type() { return c10::demangle(typeid(EarlyStopping).name()); }
 
 /// "torch::nn::LinearImpl" as "Linear".
 std::string short_type(const torch::nn::Module& module) {
@@ -85,8 +88,12 @@ NamedParameters ModuleModel::named_buffers() const { return module_.named_buffer
 
 void ModuleModel::move_to(at::Device device) {
   NamedTensors state = state_of(*this);
-  std::erase_if(state, [](const auto& entry) { return !entry.second.defined() || entry.second.numel() == 0; });
-  if (std::ranges::all_of(state, [&](const auto& entry) { return entry.second.device() == device; })) return;
+  std::erase_if(state, [](const auto& entry) {
+    return !entry.second.defined() || entry.second.numel() == 0;
+  });
+  if (std::ranges::all_of(state,
+                          [&](const auto& entry) { return entry.second.device() == device; }))
+    return;
   std::vector<std::pair<at::Tensor, at::Tensor>> tied;
   std::map<const void*, at::Tensor> first_at;
   for (const auto& [name, tensor] : state) {
@@ -201,6 +208,13 @@ void ModuleModel::load_state(const NamedTensors& state) {
     NamedTensors own = with_prefix(state, state_prefixes_[i]);
     if (!own.empty()) hook_targets_[i]->on_load_checkpoint(State(std::move(own)));
   }
+  // A stop does not outlast the callback that asked for it.
+  const std::string stopper = fmt::format("{}{}/0/", kCallbackPrefix, early_stopping_type());
+  const State left(with_prefix(state, stopper));
+  if (controls_ != nullptr && std::ranges::count(state_prefixes_, stopper) == 0 &&
+      left.contains("stopped") && left.integer("stopped") != 0) {
+    controls_->cancel_stop();
+  }
 }
 
 std::vector<std::string> ModuleModel::missing_callbacks(const NamedTensors& state) const {
@@ -212,7 +226,7 @@ std::vector<std::string> ModuleModel::missing_callbacks(const NamedTensors& stat
       types.insert(split(key, '/').at(1));
     }
   }
-  types.erase(c10::demangle(typeid(EarlyStopping).name()));  // It only limits the run's length.
+  types.erase(early_stopping_type());  // It only limits the run's length.
   return {types.begin(), types.end()};
 }
 

@@ -40,13 +40,14 @@ class ModuleModel final : public Model {
   void set_controls(FitControls* controls) override { controls_ = controls; }
   [[nodiscard]] NamedTensors save_state() override;
   void load_state(const NamedTensors& state) override;
-  [[nodiscard]] std::vector<std::string> missing_callbacks(const NamedTensors& state) const override;
+  [[nodiscard]] std::vector<std::string> missing_callbacks(
+      const NamedTensors& state) const override;
 
  private:
   Module& module_;
   std::vector<std::shared_ptr<Callback>> callbacks_;
   std::vector<Hooks*> hook_targets_;
-  std::vector<std::string> state_prefixes_;  // One for each target.
+  std::vector<std::string> state_prefixes_;                 // One for each target.
   std::unique_ptr<SingleSampleNorms> single_sample_norms_;  // From the first such batch.
   FitControls* controls_ = nullptr;
 };

@@ -123,7 +123,8 @@ BatchRequest resolve_batches(const TrainerOptions& options) {
           .accumulate_grad_batches = options.accumulate_grad_batches,
           .deterministic = options.deterministic,
           .sync_batchnorm = options.sync_batchnorm,
-          .batch_is_a_nodes = strategy_named(options.strategy).batch_is_a_nodes};
+          .batch_is_a_nodes = strategy_named(options.strategy).batch_is_a_nodes,
+          .may_span_nodes = options.strategy == "ddp2"};
 }
 
 CheckpointPlan resolve_checkpoints(const TrainerOptions& options) {

@@ -62,8 +62,9 @@ bool SingleSampleNorms::end_forced_eval() {
 SingleSampleNorms::Scope::Scope(SingleSampleNorms& norms) : norms_(norms) {
   norms_in_scope = &norms;
   if (!norms.tracked_.empty()) {
-    observer_ = at::addThreadLocalCallback(
-        at::RecordFunctionCallback(force_eval).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+    observer_ = at::addThreadLocalCallback(at::RecordFunctionCallback(force_eval)
+                                               .needsInputs(true)
+                                               .scopes({at::RecordScope::FUNCTION}));
   }
   // Only in eval mode, and believing that it has statistics, does such a layer skip its check.
   for (const auto& [layer, options] : norms.untracked_) {

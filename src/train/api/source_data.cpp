@@ -35,7 +35,8 @@ class SourceData final : public DataSource {
 
 DataSources data_sources_of(const Sources& sources, c10::Device device) {
   DataSources all;
-  for (const auto& source : sources.all()) all.push_back(std::make_shared<SourceData>(source, device));
+  for (const auto& source : sources.all())
+    all.push_back(std::make_shared<SourceData>(source, device));
   return all;
 }
 

@@ -2,10 +2,12 @@
 
 #include <ATen/record_function.h>
 
-#include <cstring>
-
 #include "base/console.h"
-#include "train/context.h"
+#include "cluster/link/typed_collectives.h"
+#include "engine/comm/group.h"
+#include "run/files/layout.h"
+#include "run/terminal/progress.h"
+#include "train/phase_tracker.h"
 
 namespace lockstep {
 namespace {
@@ -27,17 +29,18 @@ struct OperatorStart final : at::ObserverContext {
 
 }  // namespace
 
-Profiler::Profiler(detail::Context& context)
-    : context_(context), first_step_(context.position.step) {
-  context.group.link().barrier("starting the profile");
+Profiler::Profiler(Group& group, PhaseTracker& phases, const Position& position,
+                   bool traces_operators)
+    : group_(group), tracker_(phases), position_(position), first_step_(position.step) {
+  group.link().barrier("starting the profile");
   began_ = std::chrono::steady_clock::now();
-  context.profiler = this;
-  if (context.options.profiler != "simple") trace_operators();
+  phases.listen([this](const char* phase) { enter(phase); });
+  if (traces_operators) trace_operators();
 }
 
 Profiler::~Profiler() {
   stop_tracing_operators();
-  context_.profiler = nullptr;
+  tracker_.listen({});
 }
 
 std::int64_t Profiler::now_ns() const {
@@ -76,35 +79,30 @@ void Profiler::enter(const char* phase) {
   }
   phase_ = phase;
   phase_began_ns_ = now;
-  if (context_.position.step - first_step_ >= kStepsWithOperators) stop_tracing_operators();
+  if (position_.step - first_step_ >= kStepsWithOperators) stop_tracing_operators();
 }
 
-void Profiler::report() {
+void Profiler::report(const Path& directory, ProgressBar* progress) {
   stop_tracing_operators();
-  context_.enter(kName);
-  Group& group = context_.group;
-  std::vector<ActivityTimes> ranks;
-  for (const std::string& bytes : group.all_gather_bytes(
-           kName, {reinterpret_cast<const char*>(times_.data()), sizeof times_})) {
-    std::memcpy(ranks.emplace_back().data(), bytes.data(), sizeof times_);
-  }
+  tracker_.enter(kName);
+  const std::vector<ActivityTimes> ranks = all_gather_values(group_.link(), kName, times_);
   std::vector<std::string> hosts;
-  for (const Member& member : group.link().members()) hosts.push_back(member.host);
+  for (const Member& member : group_.link().members()) hosts.push_back(member.host);
 
-  const int rank = group.rank();
+  const int rank = group_.rank();
   phases_.insert(phases_.end(), operators_.begin(), operators_.end());
   const bool in_trace = rank < kRanksInTrace || rank == find_straggler(ranks);
   auto events =
-      group.all_gather_bytes(kName, in_trace ? trace_events(rank, hosts[rank], phases_) : "");
+      group_.all_gather_bytes(kName, in_trace ? trace_events(rank, hosts[rank], phases_) : "");
 
-  if (context_.progress) context_.progress->clear();
-  const std::int64_t steps = context_.position.step - first_step_;
+  if (progress != nullptr) progress->clear();
+  const std::int64_t steps = position_.step - first_step_;
   if (steps == 0) return console::info("no step was taken, so there is no new profile");
   const std::string table = format_profile(ranks, hosts, steps);
   console::info(table);
-  if (!context_.run.writes()) return;
-  const Path trace = context_.run.path() / "trace.json";
-  replace_file(context_.run.path() / "profile.txt", table + '\n');
+  if (directory.empty()) return;
+  const Path trace = directory / run_file::kTrace;
+  replace_file(directory / run_file::kProfile, table + '\n');
   replace_file(trace, trace_file(std::move(events)));
   console::info("trace: " + trace.string() + ", which Perfetto opens");
 }

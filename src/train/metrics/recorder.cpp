@@ -39,9 +39,11 @@ void enter_all(const std::vector<Pending>& all) {
 
 }  // namespace
 
-void Recorder::set_batch(const Batch* batch, bool one_of_several) {
-  batch_ = batch;
-  suffix_ = batch != nullptr && one_of_several ? suffix_of(batch->dataloader_idx) : "";
+void Recorder::set_batch(const std::vector<std::int64_t>* indices, int source,
+                         bool one_of_several) {
+  batch_ = indices;
+  source_ = source;
+  suffix_ = one_of_several ? suffix_of(source) : "";
 }
 
 double Recorder::weight_of_one(const LogOptions& options) const {
@@ -112,7 +114,7 @@ void Recorder::collect(const std::string& name, const at::Tensor& values) {
                 "collect in training_step, validation_step or test_step");
   }
   (scope_ == Scope::kEvaluation ? evaluation : epoch)
-      .rows.add(batch_->dataloader_idx == 0 ? name : name + suffix_, values, batch_->indices);
+      .rows.add(source_ == 0 ? name : name + suffix_, values, *batch_);
 }
 
 void Recorder::show_collected(const PassRecord& pass, Group& group) {

@@ -29,8 +29,10 @@ class Recorder {
   void set_scope(Scope scope) { scope_ = scope; }
   /// The number that the step under way will have when it is finished.
   void set_step(std::int64_t step) { step_ = step; }
-  /// The batch that a step is looking at, or null. `one_of_several` sets get a suffix.
-  void set_batch(const Batch* batch, bool one_of_several = false);
+  /// The samples that a step is looking at, or null, and their source. The metrics of
+  /// `one_of_several` sources get a suffix.
+  void set_batch(const std::vector<std::int64_t>* indices, int source = 0,
+                 bool one_of_several = false);
 
   void log(const std::string& name, double value, const LogOptions& options);
   void log(const std::string& name, const at::Tensor& values, const LogOptions& options);
@@ -70,7 +72,8 @@ class Recorder {
   double hook_weight_;  // So that a hook counts once, however many ranks run it.
   Scope scope_ = Scope::kClosed;
   std::int64_t step_ = 0;
-  const Batch* batch_ = nullptr;
+  const std::vector<std::int64_t>* batch_ = nullptr;
+  int source_ = 0;
   std::string suffix_;
   NamedTensors shown_;
   std::vector<Pending> pending_;

@@ -1,13 +1,15 @@
 #include "train/resume/checkpointer.h"
 
-#include <fmt/format.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 #include <lockstep/error.h>
-#include <lockstep/module.h>
 #include <sys/mman.h>
 
 #include "base/console.h"
+#include "cluster/link/typed_collectives.h"
 #include "engine/comm/vector_kernels.h"
-#include "engine/optim/scheduler.h"
+#include "run/directory/run_directory.h"
+#include "train/resume/model_state.h"
 #include "train/resume/tensor_io.h"
 
 namespace lockstep {
@@ -30,14 +32,6 @@ at::Tensor allocate_staging(std::int64_t bytes) {
 
 }  // namespace
 
-std::vector<std::string> trainable_names(const Module& module) {
-  std::vector<std::string> names;
-  for (const auto& entry : module.named_parameters()) {
-    if (entry.value().requires_grad()) names.push_back(entry.key());
-  }
-  return names;
-}
-
 void check_finite_weights(const HostTensors& model, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const HostTensor& tensor = model.at(name);
@@ -52,67 +46,43 @@ void check_finite_weights(const HostTensors& model, const std::vector<std::strin
   }
 }
 
-Checkpointer::Checkpointer(detail::Context& context)
-    : context_(context), on_progress_([&link = context.group.link()] { link.note_progress(); }) {
-  if (!context.run.writes()) return;
-  const TrainerOptions& options = context.options;
-  store_ = std::make_shared<CheckpointStore>(
-      context.run.path() / "checkpoints",
-      Retention{options.keep_last, options.save_top_k,
-                higher_is_better(monitor(), options.monitor_mode)},
-      on_progress_);
-  context.run.protect(store_);
-}
-
-std::string Checkpointer::monitor() const {
-  return context_.options.monitor.empty() ? "val_loss" : context_.options.monitor;
-}
-
-StoredCheckpoint Checkpointer::read(const Path& ckpt_path) {
-  if (ckpt_path != "best" && ckpt_path != "last") return read_checkpoint(ckpt_path, on_progress_);
-  if (store_) {
-    auto newest = store_->load_newest();
-    if (newest && (ckpt_path == "last" || store_->best() == newest->directory)) return *newest;
-    if (newest) return read_checkpoint(store_->best(), on_progress_);
-  }
-  throw UsageError(fmt::format("there is no {} checkpoint in {}", ckpt_path.string(),
-                               context_.options.run_dir.string()),
-                   "give the --run-dir of a run that has checkpoints, or a checkpoint's path");
-}
+Checkpointer::Checkpointer(const Rank& rank, const Model& model, PhaseTracker& phases,
+                           RunDirectory& run, const Retention& retention)
+    : rank_(rank),
+      model_(model),
+      phases_(phases),
+      run_(run),
+      monitor_(retention.monitor),
+      on_progress_([&link = rank.link()] { link.note_progress(); }),
+      store_(run.open_checkpoints(retention, on_progress_)) {}
 
 std::optional<Snapshot> Checkpointer::find_start(const Path& ckpt_path) {
-  context_.enter(kSharing);
-  std::optional<StoredCheckpoint> stored;
-  if (store_) stored = store_->load_newest();
-  // A requeued job is given the same ckpt_path again, and must not go back to it.
-  const bool moved_on =
-      stored && decode_record(stored->checkpoint.trainer_json).started_from == ckpt_path.string();
-  if (context_.group.rank() == 0 && !ckpt_path.empty() && !moved_on && ckpt_path != "last") {
-    stored.reset();
-    stored = read(ckpt_path);
-  }
-  if (store_ && !stored && ckpt_path == "last") {
-    console::warn("there is no last checkpoint in " + context_.options.run_dir.string() +
-                  ", so training starts from step 0");
-  }
-  return share(std::move(stored));
+  phases_.enter(kSharing);
+  if (!rank_.is_main()) return share({});
+  return share(choose_start(run_.path(), store_.get(), ckpt_path, on_progress_));
 }
 
 Snapshot Checkpointer::read_for_evaluation(const Path& ckpt_path) {
-  context_.enter(kSharing);
-  std::optional<StoredCheckpoint> stored;
-  if (context_.group.rank() == 0) {
-    stored = read(ckpt_path);
-    stored->checkpoint.files.erase("optimizer");
+  phases_.enter(kSharing);
+  Start start{.kind = StartKind::kForeign};
+  if (rank_.is_main()) {
+    start.checkpoint = read_named_checkpoint(run_.path(), store_.get(), ckpt_path, on_progress_);
+    start.checkpoint->checkpoint.files.erase("optimizer");
   }
-  return share(std::move(stored)).value_or(Snapshot{});
+  return share(std::move(start)).value_or(Snapshot{});
 }
 
-std::optional<Snapshot> Checkpointer::share(std::optional<StoredCheckpoint> stored) {
-  Group& group = context_.group;
-  const Path directory = group.link().broadcast(kSharing, stored ? stored->directory.string() : "");
-  if (directory.empty()) return std::nullopt;
-  Checkpoint checkpoint = stored ? std::move(stored->checkpoint) : Checkpoint{};
+void Checkpointer::rank_again() {
+  if (store_) store_->rank_again();
+}
+
+std::optional<Snapshot> Checkpointer::share(Start start) {
+  Group& group = rank_.group;
+  StoredCheckpoint stored = std::move(start.checkpoint).value_or(StoredCheckpoint{});
+  const auto [kind, directory] =
+      broadcast_value(group.link(), kSharing, std::pair(start.kind, stored.directory.string()));
+  if (kind == StartKind::kFresh) return std::nullopt;
+  Checkpoint& checkpoint = stored.checkpoint;
   const auto file = [&](const char* name) {
     const NamedTensors tensors = from_host(std::exchange(checkpoint.files[name], {}));
     return broadcast_tensors(group, kSharing, tensors);
@@ -122,7 +92,8 @@ std::optional<Snapshot> Checkpointer::share(std::optional<StoredCheckpoint> stor
       .model = file("model"),
       .optimizer = from_host(std::exchange(checkpoint.files["optimizer"], {})),
       .state = file("state"),
-      .directory = directory};
+      .directory = directory,
+      .kind = kind};
 }
 
 Checkpoint Checkpointer::stage(const Snapshot& snapshot) {
@@ -166,10 +137,10 @@ void Checkpointer::save(const Snapshot& snapshot, std::optional<double> score, b
   if (!store_) return;
   Checkpoint checkpoint = stage(snapshot);
   checkpoint.for_requeue = for_requeue;
-  checkpoint.monitor = monitor();
+  checkpoint.monitor = monitor_;
   checkpoint.score = score;
-  auto before_commit = [model = checkpoint.files["model"],
-                        names = trainable_names(*context_.module), &run = context_.run] {
+  auto before_commit = [model = checkpoint.files["model"], names = trainable_names(model_),
+                        &run = run_] {
     check_finite_weights(model, names);
     run.sync_metrics();  // A resume from here will not log the earlier steps again.
   };
@@ -180,7 +151,7 @@ void Checkpointer::save(const Snapshot& snapshot, std::optional<double> score, b
 void Checkpointer::save_as(const Snapshot& snapshot, const Path& directory) {
   if (!store_) return;
   const Checkpoint checkpoint = stage(snapshot);
-  check_finite_weights(checkpoint.files.at("model"), trainable_names(*context_.module));
+  check_finite_weights(checkpoint.files.at("model"), trainable_names(model_));
   write_checkpoint(directory, checkpoint, on_progress_);
 }
 
@@ -192,14 +163,14 @@ void Checkpointer::check() {
   if (store_) store_->check();
 }
 
-FitResult Checkpointer::wait() {
-  context_.enter("saving a checkpoint");
+CheckpointPaths Checkpointer::wait() {
+  phases_.enter("saving a checkpoint");
   if (store_) store_->wait();
   const auto from_rank_0 = [&](const Path& path) {
-    return context_.group.link().broadcast("saving a checkpoint", path.string());
+    return rank_.link().broadcast("saving a checkpoint", path.string());
   };
-  return {.best_checkpoint = from_rank_0(store_ ? store_->best() : Path()),
-          .last_checkpoint = from_rank_0(store_ ? store_->last() : Path())};
+  return {.best = from_rank_0(store_ ? store_->best() : Path()),
+          .last = from_rank_0(store_ ? store_->last() : Path())};
 }
 
 }  // namespace lockstep

@@ -1,29 +1,26 @@
 #pragma once
-#include <lockstep/data.h>
-#include <lockstep/trainer.h>
-
 #include <memory>
 #include <optional>
 
-#include "train/context.h"
-#include "train/resume/run_record.h"
+#include "train/phase_tracker.h"
+#include "train/rank.h"
+#include "train/resume/snapshot.h"
 
 namespace lockstep {
 
-/// All that a checkpoint holds.
-struct Snapshot {
-  RunRecord record;
-  NamedTensors model;
-  NamedTensors optimizer;  ///< On rank 0 alone.
-  NamedTensors state;
-  Path directory{};              ///< Where it was read from.
-  bool has_own_weights = false;  ///< `model` and `optimizer` are copies on the host.
+class Model;
+
+/// Empty where there is none.
+struct CheckpointPaths {
+  Path best;
+  Path last;
 };
 
 /// Moves snapshots between the ranks and the run's checkpoints, which rank 0 alone need see.
 class Checkpointer {
  public:
-  explicit Checkpointer(detail::Context& context);
+  Checkpointer(const Rank& rank, const Model& model, PhaseTracker& phases, RunDirectory& run,
+               const Retention& retention);
 
   /// Collective. The checkpoint that a fit starts from, if any: the run's newest, or `ckpt_path` if
   /// the run has not started from that before.
@@ -31,8 +28,8 @@ class Checkpointer {
   /// Collective. A directory, "best" or "last", without the optimizer.
   [[nodiscard]] Snapshot read_for_evaluation(const Path& ckpt_path);
 
-  /// The metric that ranks checkpoints.
-  [[nodiscard]] std::string monitor() const;
+  /// For a resume, whose metric or direction may be new: points `best` at what is best now.
+  void rank_again();
 
   // On rank 0, these copy the snapshot and write it: in the background, or else at once.
   void save(const Snapshot& snapshot, std::optional<double> score, bool for_requeue);
@@ -42,14 +39,17 @@ class Checkpointer {
   /// Throws if a save has failed. Takes nanoseconds.
   void check();
   /// Collective. Returns when the last save is durable.
-  [[nodiscard]] FitResult wait();
+  [[nodiscard]] CheckpointPaths wait();
 
  private:
-  [[nodiscard]] StoredCheckpoint read(const Path& ckpt_path);
-  [[nodiscard]] std::optional<Snapshot> share(std::optional<StoredCheckpoint> stored);
+  [[nodiscard]] std::optional<Snapshot> share(Start start);
   [[nodiscard]] Checkpoint stage(const Snapshot& snapshot);
 
-  detail::Context& context_;
+  const Rank& rank_;
+  const Model& model_;
+  PhaseTracker& phases_;
+  RunDirectory& run_;
+  std::string monitor_;
   std::function<void()> on_progress_;
   at::Tensor staging_;  // Kept, since the first touch of a page costs more than copying it.
   std::shared_ptr<CheckpointStore> store_;  // On rank 0.
@@ -57,8 +57,5 @@ class Checkpointer {
 
 /// Throws Error if any of the parameters called `names` is not finite.
 void check_finite_weights(const HostTensors& model, const std::vector<std::string>& names);
-
-/// The names of the parameters that `module` trains.
-[[nodiscard]] std::vector<std::string> trainable_names(const Module& module);
 
 }  // namespace lockstep

@@ -1,67 +1,94 @@
 #include "train/resume/fit_saver.h"
 
-#include <lockstep/module.h>
-
-#include "train/resume/program_state.h"
+#include "cluster/link/typed_collectives.h"
+#include "train/resume/model_state.h"
+#include "train/step/optimizer_set.h"
 
 namespace lockstep {
+namespace {
 
-FitSaver::FitSaver(detail::Context& context, Checkpointer& checkpoints, OptimizerSet& optimizers,
-                   const RunRecord& record, Probes probes)
-    : context_(context),
+NamedTensors clone_all(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.defined()) tensor = tensor.detach().clone();
+  }
+  return tensors;
+}
+
+}  // namespace
+
+FitSaver::FitSaver(const StepParts& parts, CheckpointPlan plan, Checkpointer& checkpoints,
+                   OptimizerSet& optimizers, Requests& requests, Probes probes)
+    : parts_(parts),
+      plan_(std::move(plan)),
       checkpoints_(checkpoints),
       optimizers_(optimizers),
-      record_(record),
+      requests_(requests),
       probes_(std::move(probes)) {}
 
 void FitSaver::save_if_due(const Decision& decision, bool scheduled, std::optional<double> score) {
-  const TrainerOptions& options = context_.options;
   checkpoints_.check();
-  const bool routine = scheduled || decision.interruption || (score && options.save_top_k != 0);
-  save(decision, decision.save || (routine && options.enable_checkpointing), score);
-  const Seconds interval(60 * options.checkpoint_every_n_minutes);
-  if (options.enable_checkpointing && interval > Seconds(0) && context_.group.rank() == 0 &&
-      Clock::now() - last_save_ >= interval) {
-    context_.requests.save({});  // One clock decides, and the control block tells the others.
+  const bool routine =
+      scheduled || decision.interruption || (score && plan_.retention.keep_best != 0);
+  save(decision, decision.save || (routine && plan_.enabled), score);
+  if (plan_.enabled && plan_.interval > Seconds(0) && parts_.rank.is_main() &&
+      Clock::now() - last_save_ >= plan_.interval) {
+    requests_.save({});  // One clock decides, and the control block tells the others.
   }
 }
 
 void FitSaver::save_as_requested() {
-  Decision decision = context_.requests.agree(context_.group.link());
+  Decision decision = requests_.agree(parts_.rank.link());
   decision.interruption = {};
-  save(decision, decision.save && !context_.options.enable_checkpointing, std::nullopt);
+  save(decision, decision.save && !plan_.enabled, std::nullopt);
+}
+
+bool FitSaver::undo_if_interrupted(const std::function<bool()>& validate) {
+  const bool may_be_saved = parts_.position.validation_due && plan_.enabled;
+  NamedTensors model;
+  NamedTensors state;
+  if (may_be_saved) state = parts_.hooks.save_state();
+  if (may_be_saved && parts_.rank.is_main()) {
+    model = state_of(parts_.model);
+    if (optimizers_.shards() != nullptr) optimizers_.shards()->leave_out(model);
+    model = clone_all(std::move(model));
+    state = clone_all(std::move(state));
+  }
+  if (validate()) return true;
+  optimizers_.agreement().check();
+  assign_state(state_of(parts_.model), model);
+  if (may_be_saved) state_before_validation_ = std::move(state);
+  return false;
 }
 
 void FitSaver::save(const Decision& decision, bool in_run, std::optional<double> score) {
   if (!in_run && decision.save_as.empty()) return;
   const auto began = Clock::now();
   const Snapshot snapshot = capture();
-  for (const Path& directory : decision.save_as) checkpoints_.save_as(snapshot, directory);
+  for (const std::string& directory : decision.save_as) checkpoints_.save_as(snapshot, directory);
   if (in_run) {
     checkpoints_.save(snapshot, score, decision.interruption.requeue);
     last_save_ = began;
   }
-  context_.session.interruptions().note_duration(Clock::now() - began);
+  probes_.on_saved(Clock::now() - began);
 }
 
 Snapshot FitSaver::capture() {
-  Snapshot snapshot{.record = record_,
-                    .state = hook_state_ ? *hook_state_ : save_hook_state(context_)};
-  context_.enter("saving a checkpoint");
-  snapshot.state.merge(save_epoch_state(context_, probes_.stream_place()));
-  const auto pending = context_.group.link().gather(
-      "saving a checkpoint", context_.requests.finish_is_pending() ? "stop" : "");
+  constexpr const char* kSaving = "saving a checkpoint";
+  Snapshot snapshot{.state = state_before_validation_ ? *state_before_validation_
+                                                      : parts_.hooks.save_state()};
+  parts_.phases.enter(kSaving);
+  snapshot.state.merge(probes_.epoch_state());
+  const std::vector<bool> want_to_stop =
+      gather_values(parts_.rank.link(), kSaving, requests_.finish_is_pending());
   checkpoints_.finish_writing();
   // An interrupted validation has compared them already, and has since restored rank 0's alone.
-  if (!hook_state_) optimizers_.agreement().check();
+  if (!state_before_validation_) optimizers_.agreement().check();
   optimizers_.save(snapshot);
-  if (context_.group.rank() != 0) return snapshot;
+  if (!parts_.rank.is_main()) return snapshot;
 
-  snapshot.record.stop_pending = std::ranges::count(pending, "stop") > 0;
-  snapshot.record.position = context_.position;
-  snapshot.record.metrics = context_.scores.latest;
-  snapshot.record.samples_per_second = probes_.samples_per_second();
-  snapshot.state.merge(save_modes(*context_.module));
+  snapshot.record = probes_.record();
+  snapshot.record.stop_pending = std::count(want_to_stop.begin(), want_to_stop.end(), true) > 0;
+  snapshot.state.merge(save_modes(parts_.model));
   return snapshot;
 }
 

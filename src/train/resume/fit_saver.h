@@ -3,27 +3,35 @@
 #include <functional>
 #include <optional>
 
-#include "train/step/optimizer_set.h"
+#include "train/resume/checkpointer.h"
+#include "train/runtime/requests.h"
+#include "train/step/step_parts.h"
 
 namespace lockstep {
+
+class OptimizerSet;
 
 /// Takes a fit's checkpoints: decides with the other ranks when, and gathers what goes in.
 class FitSaver {
  public:
   /// What only the loop knows.
   struct Probes {
-    std::function<std::optional<StreamPlace>()> stream_place;  ///< Nothing for a dataset.
-    std::function<double()> samples_per_second;
+    std::function<RunRecord()> record;          ///< As of now.
+    std::function<NamedTensors()> epoch_state;  ///< Collective.
+    std::function<void(Seconds)> on_saved;      ///< Told how long a save held training up.
   };
-  FitSaver(detail::Context& context, Checkpointer& checkpoints, OptimizerSet& optimizers,
-           const RunRecord& record, Probes probes);
+  FitSaver(const StepParts& parts, CheckpointPlan plan, Checkpointer& checkpoints,
+           OptimizerSet& optimizers, Requests& requests, Probes probes);
 
-  /// Collective. `scheduled`: the options ask for one at this position.
+  /// Collective. `scheduled`: the limits ask for one at this position.
   void save_if_due(const Decision& decision, bool scheduled, std::optional<double> score);
   /// Collective. For requests that no later step will carry.
   void save_as_requested();
-  /// From now on, saves this in place of what on_save_checkpoint gives.
-  void freeze_hook_state(NamedTensors state) { hook_state_ = std::move(state); }
+
+  /// Collective. Runs `validate`, which returns false if it was interrupted. Its end hooks have
+  /// then not undone what its start hook did, such as swapping in averaged weights, so the model
+  /// is put back, and later saves hold the state from before.
+  bool undo_if_interrupted(const std::function<bool()>& validate);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -31,12 +39,13 @@ class FitSaver {
   void save(const Decision& decision, bool in_run, std::optional<double> score);
   [[nodiscard]] Snapshot capture();
 
-  detail::Context& context_;
+  StepParts parts_;
+  CheckpointPlan plan_;
   Checkpointer& checkpoints_;
   OptimizerSet& optimizers_;
-  const RunRecord& record_;
+  Requests& requests_;
   Probes probes_;
-  std::optional<NamedTensors> hook_state_;
+  std::optional<NamedTensors> state_before_validation_;
   Clock::time_point last_save_ = Clock::now();
 };
 

@@ -45,7 +45,8 @@ void share_weights(Group& group, const Model& model) {
 bool all_ranks_come(Group& group, const std::string& occasion) {
   std::packaged_task<void()> meet([&link = group.link(), occasion] {
     const auto key = [&](int rank) { return fmt::format("{}/{}", occasion, rank); };
-    for (int rank = 1; link.rank() == 0 && rank < link.world_size(); ++rank) (void)link.get(key(rank));
+    for (int rank = 1; link.rank() == 0 && rank < link.world_size(); ++rank)
+      (void)link.get(key(rank));
     link.put(key(link.rank()), "");
     (void)link.get(key(0));
   });

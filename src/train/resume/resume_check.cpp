@@ -22,7 +22,7 @@ std::string change_name(std::string setting) {
 }
 
 /// Whether the checkpoint's tensors and position still mean something after the change.
-bool can_go_on(const std::string& name, const std::string& before, const std::string& now) {
+bool can_go_on(const std::string& setting, const std::string& before, const std::string& now) {
   static const std::set<std::string> never = {"accumulate-grad-batches",
                                               "batch-size",
                                               "global-batch-size",
@@ -31,8 +31,11 @@ bool can_go_on(const std::string& name, const std::string& before, const std::st
                                               "number-of-trainable-tensors",
                                               "seed",
                                               "shuffle"};
-  const auto first_word = [](const std::string& text) { return text.substr(0, text.find(' ')); };
-  return name == "optimizer" ? first_word(before) == first_word(now) : !never.contains(name);
+  const auto kind = [](const std::string& text) {
+    return text.substr(0, text.find_first_of(" ("));
+  };
+  return setting == "the optimizer" ? kind(before) == kind(now)
+                                    : !never.contains(change_name(setting));
 }
 
 }  // namespace
@@ -44,7 +47,7 @@ std::vector<Change> find_changes(const FixedSettings& before, const FixedSetting
     if (old == before.end() || old->second == value) continue;
     const std::string name = change_name(setting);
     changes.push_back({name, fmt::format("{} was {} and is now {}", setting, old->second, value),
-                       can_go_on(name, old->second, value)});
+                       can_go_on(setting, old->second, value)});
   }
   return changes;
 }

@@ -4,9 +4,8 @@
 #include <lockstep/error.h>
 
 #include <cmath>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -19,55 +18,65 @@ namespace {
 
 using Json = nlohmann::json;
 
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-Json or_null(std::optional<std::int64_t> value) { return value ? Json(*value) : Json(); }
-
 std::optional<std::int64_t> optional_integer(const Json& json) {
   return json.is_null() ? std::nullopt : std::optional(json.get<std::int64_t>());
 }
 
-}  // namespace
+/// The first release stored secrets in the clear, and a plateau's mode, which may now change.
+FixedSettings as_written_today(FixedSettings settings) {
+  for (auto& [name, value] : settings) {
+    if (name.starts_with("--")) value = redact_json(name.substr(2), value);
+    for (const std::string_view mode : {" mode=auto", " mode=min", " mode=max"}) {
+      while (name == "the schedule" && value.find(mode) != std::string::npos) {
+        value.erase(value.find(mode), mode.size());
+      }
+    }
+  }
+  return settings;
+}
 
-std::string json_string(const std::string& text) { return dump(text); }
+}  // namespace
 
 std::string encode_record(const RunRecord& record) {
   Json hparams = Json::object();
+  Json options = Json::object();
   for (const auto& [name, setting] : record.hparams) {
-    if (setting.from_program) hparams[name] = Json::parse(setting.json);
+    (setting.from_program ? hparams : options)[name] = Json::parse(setting.json);
   }
   Json metrics = Json::object();
   for (const auto& [name, value] : record.metrics) {
     metrics[name] = std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
   }
-  return dump({{"position", record.position},
-               {"settings", record.settings},
-               {"hparams", hparams},
-               {"metadata", record.metadata},
-               {"metrics", metrics},
-               {"world_size", record.world_size},
-               {"seed", record.seed},
-               {"batching", record.batching},
-               {"batch_size", or_null(record.batch_size)},
-               {"planned_steps", or_null(record.planned_steps)},
-               {"started_from", record.started_from},
-               {"stop_pending", record.stop_pending},
-               {"samples_per_second", record.samples_per_second}});
+  return json_line({{"position", record.position},
+                    {"settings", record.settings},
+                    {"hparams", hparams},
+                    {"options", options},
+                    {"set_in_code", record.set_in_code},
+                    {"metadata", record.metadata},
+                    {"metrics", metrics},
+                    {"world_size", record.world_size},
+                    {"seed", record.seed},
+                    {"batching", record.batching},
+                    {"batch_size", or_null(record.batch_size)},
+                    {"planned_steps", or_null(record.planned_steps)},
+                    {"started_from", record.started_from},
+                    {"init_weights_sha256", record.init_weights_sha256},
+                    {"stop_pending", record.stop_pending},
+                    {"samples_per_second", record.samples_per_second}});
 }
 
 RunRecord decode_record(const std::string& json) {
   try {
     const Json fields = Json::parse(json);
     RunRecord record{.position = fields.at("position"),
-                     .settings = fields.at("settings"),
+                     .settings = as_written_today(fields.at("settings")),
                      .world_size = fields.at("world_size"),
                      .seed = fields.at("seed"),
                      .batching = fields.at("batching"),
                      .batch_size = optional_integer(fields.at("batch_size")),
                      .planned_steps = optional_integer(fields.at("planned_steps")),
                      .started_from = fields.at("started_from"),
+                     .init_weights_sha256 = fields.value("init_weights_sha256", ""),
                      .stop_pending = fields.at("stop_pending"),
                      .samples_per_second = fields.at("samples_per_second")};
     for (const auto& [name, value] : fields.at("metrics").items()) {
@@ -90,35 +99,13 @@ FixedSettings fixed_settings(const Settings& settings) {
   return fixed;
 }
 
-Batching resumed_batching(const TrainerOptions& options, int world_size, const RunRecord& record) {
-  if (options.global_batch_size ||
-      (options.batch_size && options.batch_size != record.batch_size)) {
-    const Batching asked = choose_batching(options, world_size);
+Batching resumed_batching(const BatchRequest& request, int world_size, const RunRecord& record) {
+  if (request.global_batch_size ||
+      (request.batch_size && request.batch_size != record.batch_size)) {
+    const Batching asked = choose_batching(request, world_size);
     if (asked.global != record.batching.global) return asked;
   }
-  return continue_batching(options, world_size, record.batching, record.world_size);
-}
-
-void check_same_training(const FixedSettings& before, const FixedSettings& now,
-                         const Path& checkpoint) {
-  std::string changes;
-  for (const auto& [name, value] : now) {
-    const auto old = before.find(name);
-    if (old == before.end() || old->second == value) continue;
-    changes += fmt::format("\n  {} was {} and is now {}", name, old->second, value);
-  }
-  if (changes.empty()) return;
-  throw UsageError(fmt::format("cannot resume from {}, since training would change:{}",
-                               checkpoint.string(), changes),
-                   "restore the old values, or choose a new --run-dir (--init-weights carries the "
-                   "weights over)");
-}
-
-std::optional<std::int64_t> recorded_seed(const Path& run_dir) {
-  std::ifstream file(run_dir / "hparams.json");
-  const Json hparams = Json::parse(file, nullptr, false);
-  if (!hparams.contains("seed") || !hparams["seed"].is_number_integer()) return std::nullopt;
-  return hparams["seed"].get<std::int64_t>();
+  return continue_batching(request, world_size, record.batching, record.world_size);
 }
 
 }  // namespace lockstep

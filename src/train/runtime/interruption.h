@@ -1,5 +1,5 @@
 #pragma once
-#include <lockstep/options.h>
+#include <lockstep/limits.h>
 
 #include <atomic>
 #include <chrono>

@@ -55,8 +55,9 @@ std::string options_fingerprint(const Settings& settings) {
   return lines;
 }
 
-Path default_run_directory(const LaunchPlan& plan, const Settings& settings) {
-  const std::string for_this_job = variable(current_environment(), "LOCKSTEP_RUN_ROOT");
+Path default_run_directory(const LaunchPlan& plan, const Settings& settings,
+                           const Environment& env) {
+  const std::string for_this_job = variable(env, "LOCKSTEP_RUN_ROOT");
   const Path root = for_this_job.empty() ? "runs" : for_this_job;
   if (plan.job) {
     // One job may train several things. Options that a resume may change must not move the run.

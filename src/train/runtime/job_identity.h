@@ -17,6 +17,7 @@ namespace lockstep {
 [[nodiscard]] std::string options_fingerprint(const Settings& settings);
 
 /// New for each job, and the same across its requeues and restarts.
-[[nodiscard]] Path default_run_directory(const LaunchPlan& plan, const Settings& settings);
+[[nodiscard]] Path default_run_directory(const LaunchPlan& plan, const Settings& settings,
+                                         const Environment& env);
 
 }  // namespace lockstep

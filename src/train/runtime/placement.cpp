@@ -1,52 +1,25 @@
 #include "train/runtime/placement.h"
 
-#include <ATen/Context.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
 #include <cstdlib>
 
-#include "base/console.h"
-#include "base/text.h"
-#include "cluster/link/job_link.h"
+#include "cluster/link/typed_collectives.h"
 #include "engine/comm/cuda.h"
-#include "engine/data/seeding.h"
 
 namespace lockstep {
-namespace {
 
-DeviceRequest request_in(const TrainerOptions& options) {
-  DeviceRequest request{.accelerator = options.strategy == "ddp_cpu" ? "cpu" : options.accelerator,
-                        .devices = options.devices,
-                        .wants_nccl = options.backend == "nccl"};
-  for (const std::string& id : split(options.device_ids, ',')) request.ids.push_back(std::stoi(id));
-  if (!request.ids.empty()) request.devices = std::ssize(request.ids);
-  return request;
-}
-
-void ask_for_repeatable_kernels() {
-  ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
-  at::globalContext().setDeterministicCuDNN(true);
-  at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
-}
-
-}  // namespace
-
-Placement::Placement(const TrainerOptions& options, Environment env)
+Placement::Placement(DeviceRequest request, Environment env)
     : env_(std::move(env)),
-      request_(request_in(options)),
+      request_(std::move(request)),
       visible_(request_.accelerator == "cpu" ? VisibleGpus{} : find_gpus()),
       on_gpus_(uses_gpus(request_, visible_, env_)) {}
 
-LaunchPlan Placement::plan(const TrainerOptions& options) const {
-  LaunchRequest launch{.devices = request_.devices,
-                       .num_nodes = options.num_nodes,
-                       .launcher = options.launcher,
-                       .backend = options.backend,
-                       .max_restarts = options.max_restarts};
+LaunchPlan Placement::plan(LaunchRequest launch) const {
   LaunchPlan plan = plan_launch(env_, host_name(), launch);
   if (!on_gpus_ || plan.supervised) return plan;
-  if (!launch.devices && plan.topology.local_world_size == 1 && options.backend != "mpi") {
+  if (!launch.devices && plan.topology.local_world_size == 1 && launch.backend != "mpi") {
     launch.devices = std::ssize(visible_.names);
     plan = plan_launch(env_, host_name(), launch);
   }
@@ -54,31 +27,28 @@ LaunchPlan Placement::plan(const TrainerOptions& options) const {
   return plan;
 }
 
-c10::Device Placement::take_device(JobLink& link, const TrainerOptions& options) const {
-  std::string has_gpus;
-  for (const std::string& answer : link.gather("start-up", on_gpus_ ? "1" : "0"))
-    has_gpus += answer;
-  if (has_gpus.find('0') != std::string::npos && has_gpus.find('1') != std::string::npos) {
-    const std::size_t blind = has_gpus.find('0');
-    throw UsageError(fmt::format("rank {} on {} sees no GPU, but rank {} does", blind,
-                                 link.members()[blind].host, has_gpus.find('1')),
+c10::Device Placement::take_device(JobLink& link) const {
+  const std::vector<bool> has_gpus = gather_values(link, "start-up", on_gpus_);
+  const auto first = [&](bool value) {
+    return std::find(has_gpus.begin(), has_gpus.end(), value) - has_gpus.begin();
+  };
+  if (std::max(first(false), first(true)) < std::ssize(has_gpus)) {
+    throw UsageError(fmt::format("rank {} on {} sees no GPU, but rank {} does", first(false),
+                                 link.members()[first(false)].host, first(true)),
                      "check that node with nvidia-smi, or train on CPUs with --accelerator cpu");
   }
   link.barrier("start-up");
   if (!on_gpus_) return c10::kCPU;
 
   // Each rank chooses for itself, since an error quotes its own variables. A node has few GPUs.
-  const std::string lines = link.decide_by_node(
-      "start-up", join(visible_.names, ","),
-      [](const auto& names) { return std::vector(names.size(), join(names, "\n")); });
-  std::vector<std::vector<std::string>> seen;
-  for (const std::string& names : split(lines, '\n')) seen.push_back(split(names, ','));
+  using Names = std::vector<std::string>;
+  const auto tell_all = [](const std::vector<Names>& all) {
+    return std::vector<std::vector<Names>>(all.size(), all);
+  };
+  const auto seen = decide_values_by_node(link, "start-up", visible_.names, tell_all);
   const int index = choose_gpu(request_, seen, link.self().local_rank, env_);
-  if (options.deterministic) ask_for_repeatable_kernels();
   use_gpu(index);
-  const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
-  also_seed_generator_of(device);
-  return device;
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }
 
 ChosenEngine Placement::extend_to(c10::Device device, ChosenEngine host, JobLink& link,

@@ -1,6 +1,5 @@
 #pragma once
 #include <c10/core/Device.h>
-#include <lockstep/options.h>
 
 #include "cluster/plan/gpus.h"
 #include "cluster/plan/plan.h"
@@ -12,14 +11,14 @@ namespace lockstep {
 class Placement {
  public:
   /// Throws UsageError if the options demand GPUs and none is visible.
-  Placement(const TrainerOptions& options, Environment env);
+  Placement(DeviceRequest request, Environment env);
 
   /// Where the number of ranks is left open and this process has its node to itself, plans one for
   /// each GPU. Throws UsageError, also if it would start more than there are GPUs.
-  [[nodiscard]] LaunchPlan plan(const TrainerOptions& options) const;
+  [[nodiscard]] LaunchPlan plan(LaunchRequest launch) const;
 
   /// Collective. Gives this rank its device, and `host` what it needs to carry that one's tensors.
-  [[nodiscard]] c10::Device take_device(JobLink& link, const TrainerOptions& options) const;
+  [[nodiscard]] c10::Device take_device(JobLink& link) const;
   [[nodiscard]] static ChosenEngine extend_to(c10::Device device, ChosenEngine host, JobLink& link,
                                               const std::string& backend,
                                               const std::string& interface);

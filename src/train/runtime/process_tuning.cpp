@@ -10,9 +10,6 @@
 #include <mutex>
 #include <set>
 
-#include "engine/kernels/kernels.h"
-#include "options/strategy.h"
-
 namespace lockstep {
 namespace {
 
@@ -65,15 +62,19 @@ void show_each_warning_once() {
 
 }  // namespace
 
-void tune_process(const TrainerOptions& options, const Environment& env) {
+void tune_process(bool saves_memory, const Environment& env) {
   if (!env.contains("GLIBC_TUNABLES") && !env.contains("MALLOC_TRIM_THRESHOLD_")) {
-    const bool shards = strategy_named(options.strategy).shards != Shards::kNothing;
-    shards ? return_large_blocks() : keep_freed_memory();
-    if (!shards) prefer_huge_pages();
+    saves_memory ? return_large_blocks() : keep_freed_memory();
+    if (!saves_memory) prefer_huge_pages();
   }
   at::globalContext().setFlushDenormal(true);  // Decaying moments would otherwise slow steps down.
-  if (variable(env, "LOCKSTEP_KERNELS") != "libtorch") kernels::install();
   show_each_warning_once();
+}
+
+void require_repeatable_gpu_kernels() {
+  ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  at::globalContext().setDeterministicCuDNN(true);
+  at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
 }
 
 void return_freed_memory() {

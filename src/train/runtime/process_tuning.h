@@ -1,12 +1,15 @@
 #pragma once
-#include <lockstep/options.h>
-
 #include "base/os/environment.h"
 
+/// Settings of the whole process, which stay for good.
 namespace lockstep {
 
-/// Sets up a rank's allocator and arithmetic for training. For the whole process, and for good.
-void tune_process(const TrainerOptions& options, const Environment& env);
+/// Sets up the allocator and the arithmetic for training: for speed or, if it `saves_memory`, to
+/// give back what is freed.
+void tune_process(bool saves_memory, const Environment& env);
+
+/// Makes a GPU's results repeatable, and the operators that cannot be throw.
+void require_repeatable_gpu_kernels();
 
 /// For after a load whose large temporaries will not be needed again.
 void return_freed_memory();

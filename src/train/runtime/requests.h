@@ -13,7 +13,7 @@ struct Decision {
   Interruption interruption;
   bool finish_early = false;
   bool save = false;
-  std::vector<Path> save_as;
+  std::vector<std::string> save_as;
 
   void add(const Decision& other);
 };
@@ -24,9 +24,9 @@ class Requests {
   explicit Requests(const InterruptionWatch& interruptions) : interruptions_(interruptions) {}
 
   void finish_early() { wanted_.finish_early = true; }
+  void cancel_finish() { wanted_.finish_early = false; }
   /// An empty path means the run's own checkpoints.
   void save(const Path& path);
-  void clear() { wanted_ = {}; }
 
   [[nodiscard]] bool finish_is_pending() const { return wanted_.finish_early; }
   /// Takes nanoseconds.

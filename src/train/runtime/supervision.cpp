@@ -10,8 +10,7 @@
 #include "cluster/rendezvous/job_credentials.h"
 #include "cluster/supervisor/signals.h"
 #include "cluster/supervisor/supervisor.h"
-#include "train/resume/run_directory.h"
-#include "train/training_schedule.h"
+#include "run/directory/run_directory.h"
 
 namespace lockstep {
 namespace {
@@ -25,7 +24,7 @@ double clock_seconds() {
 
 }  // namespace
 
-void become_supervisor(LaunchPlan plan, const TrainerOptions& options, const Environment& env,
+void become_supervisor(LaunchPlan plan, const RuntimeOptions& options, const Environment& env,
                        const Path& default_run_dir) {
   const int ranks = static_cast<int>(plan.ranks_to_start.size());
   const bool has_rank_0 = plan.topology.rank == 0;
@@ -40,7 +39,7 @@ void become_supervisor(LaunchPlan plan, const TrainerOptions& options, const Env
     if (makes_token) added[kJobTokenVariable] = token;
   }
   const auto mark_failed = [&](const std::string& cause) {
-    if (!has_rank_0 || keeps_no_files(options)) return;
+    if (!has_rank_0 || !options.keeps_files) return;
     record_unreported_failure(options.run_dir.empty() ? default_run_dir : options.run_dir,
                               plan.topology.world_size, cause);
   };
@@ -48,7 +47,7 @@ void become_supervisor(LaunchPlan plan, const TrainerOptions& options, const Env
                     .stop_grace = options.grace_period};
   policy.failure_grace =
       std::min(policy.failure_grace, time_to_record_failure(options.timeout) + Seconds{2});
-  supervise_own_ranks(plan.ranks_to_start, plan.topology.rank, options.max_restarts,
+  supervise_own_ranks(plan.ranks_to_start, plan.topology.rank, options.launch.max_restarts,
                       std::move(policy), has_rank_0 || !plan.output_merged, mark_failed);
 }
 
@@ -56,13 +55,14 @@ Path run_directory_from_supervisor(const Environment& env) {
   return variable(env, kRunDirVariable);
 }
 
-std::optional<Seconds> time_left(const LaunchPlan& plan, const TrainerOptions& options) {
-  const auto since = parse_double(variable(current_environment(), kStartVariable));
+std::optional<Seconds> time_left(const LaunchPlan& plan, const RuntimeOptions& options,
+                                 const Environment& env) {
+  const auto since = parse_double(variable(env, kStartVariable));
   if (!options.max_time || !plan.supervised || !since) return options.max_time;
   return *options.max_time - Seconds(clock_seconds() - *since);
 }
 
-std::vector<int> requeue_signals(const LaunchPlan& plan, const TrainerOptions& options) {
+std::vector<int> requeue_signals(const LaunchPlan& plan, const RuntimeOptions& options) {
   std::vector<int> signals;
   if (!plan.job || plan.job->scheduler != "slurm" || options.requeue_signal == "none")
     return signals;

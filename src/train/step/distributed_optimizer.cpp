@@ -1,8 +1,9 @@
 #include "train/step/distributed_optimizer.h"
 
+#include <ATen/ops/full_like.h>
+#include <c10/core/GradMode.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
-#include <lockstep/module.h>
 
 #include <cmath>
 
@@ -15,30 +16,29 @@ namespace {
 constexpr const char* kRemedyForLoss =
     "lower the learning rate, clip gradients, or look at those samples";
 
-std::unique_ptr<GradientExchange> exchange_for(detail::Context& context, FlatParameters& flat,
-                                               ControlBlock& control) {
-  const ExchangeParts parts{flat, control, context.group, context.collective_scheduler,
-                            context.options.gradient_compression == "bf16"};
-  if (context.options.deterministic) return make_tree_exchange(parts);
+std::unique_ptr<GradientExchange> exchange_for(const Rank& rank, const StepPlan& plan,
+                                               FlatParameters& flat, ControlBlock& control) {
+  const ExchangeParts parts{flat, control, rank.group, rank.collectives, plan.compresses_gradients};
+  if (plan.deterministic) return make_tree_exchange(parts);
   return flat.layout().shards_gradients ? make_sharded_exchange(parts)
                                         : make_bucket_exchange(parts);
 }
 
 }  // namespace
 
-DistributedOptimizer::DistributedOptimizer(detail::Context& context,
+DistributedOptimizer::DistributedOptimizer(const StepParts& parts, const StepPlan& plan,
                                            const Optimization& optimization,
                                            const NamedParameters& trainable, const Layout& layout,
                                            ControlBlock::Sizes sizes)
-    : context_(context),
+    : parts_(parts),
+      clipping_(plan.clipping),
       flat_(trainable, layout),
-      control_({std::ssize(flat_.parameters()), sizes.buffers, sizes.slots}, context.group.rank(),
-               context.device),
-      exchange_(exchange_for(context, flat_, control_)) {
+      control_({std::ssize(flat_.parameters()), sizes.buffers, sizes.slots},
+               parts.rank.group.rank(), parts.rank.device),
+      exchange_(exchange_for(parts.rank, plan, flat_, control_)) {
   const auto* own = std::get_if<std::shared_ptr<torch::optim::Optimizer>>(&optimization.optimizer);
-  optimizer_ = own != nullptr
-                   ? adapt_torch_optimizer(*own, context.module->named_parameters().pairs())
-                   : make_fused_optimizer(optimization, flat_, context.group);
+  optimizer_ = own != nullptr ? adapt_torch_optimizer(*own, parts.model.named_parameters())
+                              : make_fused_optimizer(optimization, flat_, parts.rank.group);
   if (layout.tolerates_overflow) scaler_.emplace();
 }
 
@@ -61,7 +61,7 @@ bool DistributedOptimizer::is_usable(const at::Tensor& loss, const MicroBatch& m
     throw Error(
         fmt::format("the loss is not finite ({}) on the batch that starts with sample {}; no "
                     "weight has been changed by it",
-                    value, micro.batch.indices.front()),
+                    value, micro.indices.front()),
         kRemedyForLoss);
   }
   if (!loss.requires_grad()) {
@@ -70,15 +70,15 @@ bool DistributedOptimizer::is_usable(const at::Tensor& loss, const MicroBatch& m
     }
     return false;
   }
-  control_.record(micro.slot, micro.batch.size(), weight, value);
+  control_.record(micro.slot, micro.size(), weight, value);
   if (!loss.is_cpu()) control_.record_unread_loss(micro.slot, loss);
   return true;
 }
 
 // The total weight is not known until the exchange. Scaling by the step's sample count instead is
 // already right whenever weights are sample counts, which saves a pass over the gradients.
-bool DistributedOptimizer::learn_from(const at::Tensor& loss, const MicroBatch& micro,
-                                      const Backward& how) {
+bool DistributedOptimizer::backward(const at::Tensor& loss, const MicroBatch& micro,
+                                    const Backward& how) {
   if (!is_usable(loss, micro, how.weight)) return false;
   std::optional<at::TensorList> inputs;
   std::vector<at::Tensor> own;
@@ -91,50 +91,59 @@ bool DistributedOptimizer::learn_from(const at::Tensor& loss, const MicroBatch& 
   }
   flat_.await_gradients();
   if (micro.ends_step) exchange_->before_last_backward();
-  context_.enter("backward pass");
+  parts_.phases.enter("backward pass");
   const at::Tensor wide = loss.itemsize() < sizeof(float) ? loss.to(at::kFloat) : loss;
   const double factor = how.weight / step_samples_ * (scaler_ ? scaler_->scale() : 1);
-  wide.backward(at::full_like(wide, factor), how.retain_graph, /*create_graph=*/false, inputs);
+  parts_.model.backward(loss, [&] {
+    wide.backward(at::full_like(wide, factor), how.retain_graph, /*create_graph=*/false, inputs);
+  });
   return true;
 }
 
-void DistributedOptimizer::update() {
+bool DistributedOptimizer::prepare_gradients() {
   const ControlBlock::Totals totals = control_.totals();
-  if (totals.weight == 0) return;
+  if (totals.weight == 0) return false;
   const bool overflowed = totals.rank_of_bad_loss || control_.raised(ControlBlock::kNotFinite);
   if (overflowed && !scaler_) fail_for_non_finite(totals);
   const double scale = step_samples_ / totals.weight / (scaler_ ? scaler_->scale() : 1);
   if (scaler_) scaler_->observe(overflowed);
   if (overflowed) {
-    return console::record(
-        fmt::format("step {} is skipped for an overflow; the loss scale is now {}",
-                    context_.position.step + 1, scaler_->scale()));
+    console::record(fmt::format("step {} is skipped for an overflow; the loss scale is now {}",
+                                parts_.position.step + 1, scaler_->scale()));
+    return false;
   }
   if (scale != 1) scale_gradients(flat_, scale);
   for (std::size_t i = 0; i < flat_.parameters().size(); ++i) {
     flat_.expose_gradient(i, control_.used(i));
   }
-  context_.call(LOCKSTEP_HOOK(on_before_optimizer_step));
+  parts_.hooks.call(Hook::kBeforeOptimizerStep);
 
-  context_.enter("optimizer step");
+  parts_.phases.enter("optimizer step");
   flat_.reclaim(/*blocks_are_whole=*/false);
-  const TrainerOptions& options = context_.options;
-  const double limit = options.gradient_clip_val.value_or(0);
-  if (limit > 0 && options.gradient_clip_algorithm == "value") {
-    clamp_gradients(flat_, limit);
-  } else if (limit > 0) {
-    clip_gradient_norm(flat_, limit, context_.group);
-  }
-  optimizer_->step();
-  publish();
+  parts_.model.clip_gradients([this] { clip(); });
+  return true;
 }
 
-void DistributedOptimizer::publish() {
+void DistributedOptimizer::clip() {
+  if (!clipping_) return;
+  if (clipping_->by == Clipping::By::kValue) {
+    clamp_gradients(flat_, clipping_->limit);
+  } else {
+    clip_gradient_norm(flat_, clipping_->limit, parts_.rank.group);
+  }
+}
+
+void DistributedOptimizer::update() {
+  optimizer_->step();
+  share_updated_weights();
+}
+
+void DistributedOptimizer::share_updated_weights() {
   if (flat_.layout().owners == 1) return;
   const c10::NoGradGuard no_grad;
   for (const Bucket& bucket : flat_.buckets()) {
     if (bucket.block != kNoBlock) continue;
-    context_.group.all_gather("sharing the updated weights", bucket.values, bucket.owned_values);
+    parts_.rank.group.all_gather("sharing the updated weights", bucket.values, bucket.owned_values);
   }
 }
 

@@ -5,7 +5,7 @@
 #include "engine/optim/gradient_exchange.h"
 #include "engine/optim/loss_scaler.h"
 #include "engine/optim/optimizer.h"
-#include "train/context.h"
+#include "train/step/step_parts.h"
 
 namespace lockstep {
 
@@ -13,9 +13,9 @@ namespace lockstep {
 class DistributedOptimizer {
  public:
   /// Moves `trainable` into flat buckets. `sizes` need not count the parameters.
-  DistributedOptimizer(detail::Context& context, const Optimization& optimization,
-                       const NamedParameters& trainable, const Layout& layout,
-                       ControlBlock::Sizes sizes);
+  DistributedOptimizer(const StepParts& parts, const StepPlan& plan,
+                       const Optimization& optimization, const NamedParameters& trainable,
+                       const Layout& layout, ControlBlock::Sizes sizes);
 
   [[nodiscard]] FlatParameters& parameters() { return flat_; }
   [[nodiscard]] ControlBlock& control() { return control_; }
@@ -32,18 +32,23 @@ class DistributedOptimizer {
     bool retain_graph = false;
   };
   /// False if there is nothing to learn from `loss`. Throws Error if it is not one finite number.
-  bool learn_from(const at::Tensor& loss, const MicroBatch& micro, const Backward& how);
+  bool backward(const at::Tensor& loss, const MicroBatch& micro, const Backward& how);
 
-  /// Collective, after the exchange has finished. Skips the update after a float16 overflow, and
-  /// otherwise throws Error, before any weight changes, if a loss or gradient is not finite.
+  /// Collective, after the exchange has finished. Scales the gradients, shows them to the hooks and
+  /// clips them. False if there is nothing to apply, as after a float16 overflow. Otherwise throws
+  /// Error if a loss or gradient is not finite.
+  [[nodiscard]] bool prepare_gradients();
+  /// Collective. Applies the prepared gradients.
   void update();
 
  private:
   [[nodiscard]] bool is_usable(const at::Tensor& loss, const MicroBatch& micro, double weight);
   [[noreturn]] void fail_for_non_finite(const ControlBlock::Totals& totals) const;
-  void publish();
+  void clip();
+  void share_updated_weights();
 
-  detail::Context& context_;
+  StepParts parts_;
+  std::optional<Clipping> clipping_;
   FlatParameters flat_;
   ControlBlock control_;
   std::unique_ptr<GradientExchange> exchange_;

@@ -1,15 +1,14 @@
 #include "train/step/optimizer_set.h"
 
+#include <c10/core/GradMode.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
-#include <lockstep/module.h>
 
 #include <set>
 
 #include "base/console.h"
 #include "base/text.h"
 #include "engine/optim/storage.h"
-#include "options/strategy.h"
 #include "train/resume/model_state.h"
 #include "train/resume/tensor_io.h"
 
@@ -23,9 +22,9 @@ bool is_torch_optimizer(const Optimization& optimization) {
 }
 
 /// The parameters that an optimizer was given. One of several has only those of its groups.
-NamedParameters parameters_of(const Module& module, const Optimization& optimization,
+NamedParameters parameters_of(const Model& model, const Optimization& optimization,
                               bool one_of_several) {
-  NamedParameters named = module.named_parameters().pairs();
+  NamedParameters named = model.named_parameters();
   if (named.empty()) {
     throw UsageError("the module has no parameters",
                      "register its layers with register_module, and its own tensors with "
@@ -56,20 +55,19 @@ NamedParameters parameters_of(const Module& module, const Optimization& optimiza
 }
 
 /// What the strategy asks for, or as much of it as the optimizers and the ranks allow.
-Shards choose_shards(const detail::Context& context, const std::vector<Optimization>& optimizations,
-                     bool is_manual) {
-  const std::string& name = context.options.strategy;
-  const Shards asked = strategy_named(name).shards;
-  if (is_manual && asked > Shards::kOptimizer) {
+Shards choose_shards(const StepPlan& plan, int ranks, const OptimizerConfig& config) {
+  const Shards asked = plan.shards;
+  const std::string name = strategy_that_shards(asked);
+  if (config.is_manual && asked > Shards::kOptimizer) {
     throw UsageError("manual optimization cannot use --strategy " + name, "use zero1 or ddp");
   }
-  if (asked == Shards::kNothing || context.group.size() == 1) return Shards::kNothing;
-  if (std::ranges::any_of(optimizations, is_torch_optimizer)) {
+  if (asked == Shards::kNothing || ranks == 1) return Shards::kNothing;
+  if (std::ranges::any_of(config.optimizers, is_torch_optimizer)) {
     console::warn("--strategy " + name + " shards nothing with a torch::optim optimizer; use " +
                   "lockstep's SGD, Adam or AdamW");
     return Shards::kNothing;
   }
-  if (asked >= Shards::kGradients && context.options.deterministic) {
+  if (asked >= Shards::kGradients && plan.deterministic) {
     console::warn("--deterministic sums whole gradients, so --strategy " + name +
                   " does not shard those");
   }
@@ -78,34 +76,31 @@ Shards choose_shards(const detail::Context& context, const std::vector<Optimizat
 
 }  // namespace
 
-OptimizerSet::OptimizerSet(detail::Context& context, ControlBlock::Sizes sizes,
+OptimizerSet::OptimizerSet(const StepParts& parts, const StepPlan& plan, ControlBlock::Sizes sizes,
                            std::optional<std::int64_t> planned_steps)
-    : context_(context) {
-  Module& module = *context.module;
-  context.enter("configure_optimizers");
-  std::vector<Optimization> optimizations = module.configure_manual_optimizers();
-  is_manual_ = !optimizations.empty();
-  if (!is_manual_) optimizations.push_back(module.configure_optimizers());
+    : group_(parts.rank.group), model_(parts.model) {
+  parts.phases.enter("configure_optimizers");
+  const OptimizerConfig config = parts.model.configure_optimizers();
+  is_manual_ = config.is_manual;
 
-  const Shards shards = choose_shards(context, optimizations, is_manual_);
+  const Shards shards = choose_shards(plan, group_.size(), config);
   is_sharded_ = shards != Shards::kNothing;
-  const Blocks blocks = shards == Shards::kParameters ? find_blocks(module) : Blocks{};
+  const Blocks blocks = shards == Shards::kParameters ? model_.sharded_blocks() : Blocks{};
   if (shards == Shards::kParameters && blocks.wrappers.empty()) {
     console::warn(
         "the model has no lockstep::Sharded<M> blocks, so it is one block, which stays whole: fsdp "
         "then saves as much memory as zero2");
   }
-  const Layout layout{
-      .owner = is_sharded_ ? context.group.rank() : 0,
-      .owners = is_sharded_ ? context.group.size() : 1,
-      .shards_gradients = shards >= Shards::kGradients && !context.options.deterministic,
-      .block_of = blocks.block_of,
-      .tolerates_overflow = context.options.precision == "16-mixed"};
+  const Layout layout{.owner = is_sharded_ ? group_.rank() : 0,
+                      .owners = is_sharded_ ? group_.size() : 1,
+                      .shards_gradients = shards >= Shards::kGradients && !plan.deterministic,
+                      .block_of = blocks.block_of,
+                      .tolerates_overflow = plan.precision == Precision::kFloat16};
 
   std::set<const void*> taken;
-  for (const Optimization& optimization : optimizations) {
+  for (const Optimization& optimization : config.optimizers) {
     NamedParameters trainable;
-    for (const auto& entry : parameters_of(module, optimization, optimizations.size() > 1)) {
+    for (const auto& entry : parameters_of(model_, optimization, config.optimizers.size() > 1)) {
       if (taken.contains(entry.second.data_ptr())) {
         throw UsageError(entry.first + " belongs to two optimizers", "give it to one of them");
       }
@@ -115,17 +110,16 @@ OptimizerSet::OptimizerSet(detail::Context& context, ControlBlock::Sizes sizes,
       throw UsageError("all parameters are frozen",
                        "leave requires_grad on for those to be trained");
     }
-    optimizers_.emplace_back(context, optimization, trainable, layout, sizes);
+    optimizers_.emplace_back(parts, plan, optimization, trainable, layout, sizes);
     schedulers_.emplace_back(optimization.schedules, planned_steps);
     for (const auto& entry : trainable) taken.insert(entry.second.data_ptr());
   }
   if (!blocks.wrappers.empty()) {
-    shards_.emplace(blocks, optimizers_[0].parameters(), context.group,
-                    context.collective_scheduler);
+    shards_.emplace(blocks, optimizers_[0].parameters(), group_, parts.rank.collectives);
   }
-  const NamedParameters all = module.named_parameters().pairs();
-  agreement_ = std::make_unique<WeightAgreement>(NamedTensors(all.begin(), all.end()),
-                                                 context.group, this->shards());
+  const NamedParameters all = model_.named_parameters();
+  agreement_ = std::make_unique<WeightAgreement>(NamedTensors(all.begin(), all.end()), group_,
+                                                 this->shards());
 }
 
 void OptimizerSet::make_model_whole() {
@@ -165,26 +159,36 @@ void OptimizerSet::observe(
   for (Scheduler& scheduler : schedulers_) scheduler.observe(measured);
 }
 
-std::optional<std::int64_t> OptimizerSet::last_scheduled_step() const {
-  std::optional<std::int64_t> earliest;
+void OptimizerSet::explain_schedules(std::optional<std::int64_t> before,
+                                     std::optional<std::int64_t> now) const {
   for (const Scheduler& scheduler : schedulers_) {
-    if (const auto step = scheduler.last_step())
-      earliest = std::min(*step, earliest.value_or(*step));
+    const CosineSchedule* const cosine = scheduler.cosine();
+    if (cosine == nullptr || !now) continue;
+    if (cosine->total_steps && *cosine->total_steps < *now) {
+      console::warn(
+          fmt::format("the cosine schedule has a fixed length, and stays at its final "
+                      "rate from step {} of {}",
+                      *cosine->total_steps, *now));
+    } else if (!cosine->total_steps && before && *before != *now) {
+      console::info(fmt::format(
+          "the cosine schedule is laid over the run's new length of {} steps; it was {}", *now,
+          *before));
+    }
   }
-  return earliest;
 }
 
-std::string OptimizerSet::describe_optimizers() const {
-  std::vector<std::string> parts;
-  for (const DistributedOptimizer& optimizer : optimizers_)
-    parts.push_back(optimizer.algorithm().describe());
-  return (is_manual_ ? "manual: " : "") + join(parts, "; ");
-}
-
-std::string OptimizerSet::describe_schedules() const {
-  std::vector<std::string> parts;
-  for (const Scheduler& scheduler : schedulers_) parts.push_back(scheduler.describe());
-  return join(parts, "; ");
+void OptimizerSet::describe(FixedSettings& fixed) const {
+  std::vector<std::string> kinds;
+  std::vector<std::string> schedules;
+  std::string options;
+  for (std::size_t i = 0; i < optimizers_.size(); ++i) {
+    kinds.push_back(optimizers_[i].algorithm().describe());
+    options += optimizers_[i].algorithm().describe_options();
+    schedules.push_back(schedulers_[i].describe());
+  }
+  fixed["the optimizer"] = (is_manual_ ? "manual: " : "") + join(kinds, "; ");
+  if (!options.empty()) fixed["the optimizer (its options)"] = options;
+  fixed["the schedule"] = join(schedules, "; ");
 }
 
 std::string OptimizerSet::prefix_of(std::size_t index) const {
@@ -192,8 +196,8 @@ std::string OptimizerSet::prefix_of(std::size_t index) const {
 }
 
 void OptimizerSet::save(Snapshot& snapshot) {
-  if (context_.group.rank() != 0 && !is_sharded_) return;
-  NamedTensors gathered = state_of(*context_.module);
+  if (group_.rank() != 0 && !is_sharded_) return;
+  NamedTensors gathered = state_of(model_);
   snapshot.model = gathered;
   if (shards_) shards_->fill_in(gathered);
   for (std::size_t i = 0; i < optimizers_.size(); ++i) {
@@ -203,7 +207,7 @@ void OptimizerSet::save(Snapshot& snapshot) {
       add_with_prefix(snapshot.state, "scaler/" + prefix_of(i), scaler->save().tensors());
     }
   }
-  if (!is_sharded_ || context_.group.rank() != 0) return;
+  if (!is_sharded_ || group_.rank() != 0) return;
   // What was gathered is a copy already, and too large to be copied once more.
   for (auto& [name, tensor] : snapshot.model) {
     tensor = gathered[name].is_same(tensor) ? copy_to_host(tensor) : gathered[name];
@@ -214,8 +218,8 @@ void OptimizerSet::save(Snapshot& snapshot) {
 void OptimizerSet::load(const Snapshot& snapshot) {
   NamedTensors for_all = snapshot.optimizer;
   if (is_sharded_) std::erase_if(for_all, [](const auto& entry) { return entry.second.dim() > 0; });
-  for_all = broadcast_tensors(context_.group, "reading a checkpoint", for_all);
-  const NamedTensors& optimizer = context_.group.rank() == 0 ? snapshot.optimizer : for_all;
+  for_all = broadcast_tensors(group_, "reading a checkpoint", for_all);
+  const NamedTensors& optimizer = group_.rank() == 0 ? snapshot.optimizer : for_all;
   const c10::NoGradGuard no_grad;
   for (std::size_t i = 0; i < optimizers_.size(); ++i) {
     optimizers_[i].algorithm().load(State(with_prefix(optimizer, prefix_of(i))));

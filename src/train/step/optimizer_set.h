@@ -4,18 +4,18 @@
 #include <optional>
 
 #include "engine/optim/scheduler.h"
-#include "train/resume/checkpointer.h"
+#include "train/resume/snapshot.h"
 #include "train/step/distributed_optimizer.h"
 #include "train/step/parameter_shards.h"
-#include "train/step/weight_agreement.h"
+#include "train/sync/weight_agreement.h"
 
 namespace lockstep {
 
 /// A fit's optimizers, one unless it is manual, laid out as the strategy says; and their schedules.
 class OptimizerSet {
  public:
-  /// Asks the module for them. Throws UsageError if it has no parameters to train.
-  OptimizerSet(detail::Context& context, ControlBlock::Sizes sizes,
+  /// Asks the model for them. Throws UsageError if it has no parameters to train.
+  OptimizerSet(const StepParts& parts, const StepPlan& plan, ControlBlock::Sizes sizes,
                std::optional<std::int64_t> planned_steps);
 
   [[nodiscard]] bool is_manual() const { return is_manual_; }
@@ -31,12 +31,11 @@ class OptimizerSet {
   void set_rates(const Position& position);
   [[nodiscard]] std::vector<double> learning_rates() const;
   void observe(const std::function<std::optional<double>(const std::string&)>& measured);
-  /// The earliest step from which a cosine stays at its final factor.
-  [[nodiscard]] std::optional<std::int64_t> last_scheduled_step() const;
+  /// Says what becomes of a cosine in a run whose length was `before` and is `now`.
+  void explain_schedules(std::optional<std::int64_t> before, std::optional<std::int64_t> now) const;
 
-  // The settings, which a resume must not change.
-  [[nodiscard]] std::string describe_optimizers() const;
-  [[nodiscard]] std::string describe_schedules() const;
+  /// Adds their settings, which a resume must not change.
+  void describe(FixedSettings& fixed) const;
 
   /// Collective. On rank 0, adds the model and the optimizers' state, the same under any strategy.
   void save(Snapshot& snapshot);
@@ -46,7 +45,8 @@ class OptimizerSet {
  private:
   [[nodiscard]] std::string prefix_of(std::size_t index) const;
 
-  detail::Context& context_;
+  Group& group_;
+  const Model& model_;
   bool is_manual_ = false;
   bool is_sharded_ = false;
   NamedParameters frozen_;

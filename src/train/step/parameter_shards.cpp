@@ -1,10 +1,12 @@
 #include "train/step/parameter_shards.h"
 
+#include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 #include <lockstep/error.h>
-#include <torch/nn/module.h>
 
 #include "engine/comm/group.h"
 #include "engine/optim/storage.h"
+#include "train/model.h"
 
 namespace lockstep {
 namespace {
@@ -13,21 +15,6 @@ constexpr const char* kBlockGather = "gathering a Sharded block";
 constexpr const char* kRemedy =
     "call forward on the Sharded<M> itself, in a step; elsewhere, use "
     "Trainer::with_whole_parameters";
-
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the model.
-void add_blocks(const torch::nn::Module& module, int block, Blocks& blocks) {
-  for (const at::Tensor& tensor : module.parameters(/*recurse=*/false)) {
-    const auto entry = blocks.block_of.try_emplace(tensor.unsafeGetTensorImpl(), block).first;
-    if (entry->second != block) entry->second = kNoBlock;
-  }
-  for (const auto& child : module.children()) {
-    auto* const wrapper = dynamic_cast<detail::ShardedBlock*>(child.get());
-    auto& wrappers = blocks.wrappers;
-    const auto index = static_cast<int>(std::ranges::find(wrappers, wrapper) - wrappers.begin());
-    if (wrapper != nullptr && index == std::ssize(wrappers)) wrappers.push_back(wrapper);
-    add_blocks(*child, wrapper == nullptr ? block : index, blocks);
-  }
-}
 
 /// Reading freed memory would be a crash with no name in it.
 at::Tensor placeholder_for(const FlatParameter& parameter) {
@@ -39,12 +26,6 @@ at::Tensor placeholder_for(const FlatParameter& parameter) {
 }
 
 }  // namespace
-
-Blocks find_blocks(const torch::nn::Module& module) {
-  Blocks blocks;
-  add_blocks(module, kNoBlock, blocks);
-  return blocks;
-}
 
 ParameterShards::ParameterShards(const Blocks& blocks, FlatParameters& flat, Group& group,
                                  CollectiveScheduler& collective_scheduler)

@@ -9,18 +9,9 @@
 #include "engine/comm/collective_scheduler.h"
 #include "engine/optim/flat_parameters.h"
 
-namespace torch::nn {
-class Module;
-}
-
 namespace lockstep {
 
-/// A module's Sharded<M>s, and which of its parameters are each one's alone.
-struct Blocks {
-  std::vector<detail::ShardedBlock*> wrappers;
-  std::map<const void*, int> block_of;  ///< By TensorImpl. The innermost wrapper counts.
-};
-[[nodiscard]] Blocks find_blocks(const torch::nn::Module& module);
+struct Blocks;
 
 /// fsdp: keeps only this rank's shard of each block's parameters, and gathers a block for as long
 /// as its forward or backward pass needs it. The model is whole until `divide`.

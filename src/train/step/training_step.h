@@ -3,13 +3,15 @@
 #include <memory>
 #include <optional>
 
-#include "engine/data/feed.h"
-#include "train/step/batch_norm_layers.h"
-#include "train/step/buffer_sync.h"
-#include "train/step/manual_steps.h"
-#include "train/step/sync_batch_norm.h"
+#include "train/runtime/requests.h"
+#include "train/step/optimizer_set.h"
+#include "train/step/updates.h"
+#include "train/sync/batch_norm_layers.h"
+#include "train/sync/buffer_sync.h"
 
 namespace lockstep {
+
+class Recorder;
 
 /// The same on every rank.
 struct StepOutcome {
@@ -23,37 +25,48 @@ struct StepOutcome {
 /// One step of a fit: this rank's micro-batches, the exchange, and the update.
 class TrainingStep {
  public:
-  /// Moves the module's trainable parameters into flat buckets. Throws UsageError if it has none.
-  TrainingStep(detail::Context& context, const Batching& batching, std::int64_t most_slots,
-               std::optional<std::int64_t> planned_steps);
+  struct Shape {
+    Batching batching;
+    std::int64_t most_slots = 1;
+    std::optional<std::int64_t> planned_steps{};
+  };
+  /// Moves the model's trainable parameters into flat buckets. Throws UsageError if it has none.
+  TrainingStep(const StepParts& parts, const StepPlan& plan, const Shape& shape, Recorder& recorder,
+               Requests& requests);
 
   [[nodiscard]] OptimizerSet& optimizers() { return optimizers_; }
-  /// Null unless the optimization is manual.
-  [[nodiscard]] ManualSteps* manual() { return manual_ ? &*manual_ : nullptr; }
-  /// Of the loss of the micro-batch under way; its number of samples, until the module says.
-  double loss_weight = 0;
 
   /// Collective. Throws Error, before any weight changes, if a loss or gradient is not finite.
   [[nodiscard]] StepOutcome run(Feed& feed);
 
+  // For the model's training_step.
+  void set_loss_weight(double weight) { loss_weight_ = weight; }
+  void manual_backward(int optimizer, const at::Tensor& loss, bool retain_graph) {
+    updates_->manual_backward(optimizer, loss, loss_weight_, retain_graph);
+  }
+  void manual_step(int optimizer) { updates_->manual_step(optimizer); }
+
  private:
-  /// False if the micro-batch was skipped.
-  bool learn_from(const MicroBatch& micro);
-  [[nodiscard]] at::Tensor forward(const MicroBatch& micro);
+  /// Whether this rank had any micro-batch. They are those in `kept`, and then the feed's.
+  bool run_micro_batches(Feed& feed, std::vector<MicroBatch>& kept);
+  void run_micro_batch(MicroBatch& micro);
+  [[nodiscard]] at::Tensor forward(MicroBatch& micro);
   void exchange(const Feed& feed, std::int64_t slots);
   void compare_weights(bool had_samples);
+  void read_control_block(StepOutcome& outcome);
 
-  detail::Context& context_;
+  StepParts parts_;
+  Precision precision_;
   Batching batching_;
+  Recorder& recorder_;
+  Requests& requests_;
   BufferSync buffers_;
   OptimizerSet optimizers_;
-  DistributedOptimizer* automatic_;  // Null if the optimization is manual.
-  std::optional<ManualSteps> manual_;
-  std::optional<ControlBlock> manual_control_;
-  ControlBlock* control_;  // Carries the step's flags: the optimizer's own, unless it is manual.
+  std::unique_ptr<Updates> updates_;
   std::unique_ptr<SyncBatchNorm> sync_batch_norm_;
   BatchNormLayers batch_norms_;
-  std::uint64_t steps_taken_ = 0;
+  double loss_weight_ = 0;  // Of the micro-batch under way: its samples, until the model says.
+  std::uint64_t exchanges_ = 0;
 };
 
 }  // namespace lockstep

@@ -63,8 +63,12 @@ image::Recipe recipe_for(const ImageTransform& transform, ValueRange value_range
                      "give three finite means and three deviations above 0");
   }
   const bool bicubic = transform.interpolation == Interpolation::kBicubic;
-  return {transform.augment, transform.size, fraction,
-          bicubic ? image::Filter::kBicubic : image::Filter::kBilinear, levels, value_range};
+  return {transform.augment,
+          transform.size,
+          fraction,
+          bicubic ? image::Filter::kBicubic : image::Filter::kBilinear,
+          levels,
+          value_range};
 }
 
 at::Tensor empty_images(std::int64_t count, std::int64_t side) {
@@ -77,7 +81,8 @@ ImageDataset::ImageDataset(ImageList images, const ImageTransform& transform,
                            std::int64_t cache_bytes)
     : images_(std::move(images)),
       side_(transform.size),
-      pipeline_(std::make_shared<const image::Pipeline>(recipe_for(transform, range_for(transform, images_, *images_.listing_)), cache_bytes)) {}
+      pipeline_(std::make_shared<const image::Pipeline>(
+          recipe_for(transform, range_for(transform, images_, *images_.listing_)), cache_bytes)) {}
 
 Sample ImageDataset::get(std::int64_t index, Random& random) const {
   Sample sample{empty_images(1, side_)[0]};
@@ -106,6 +111,8 @@ Batch ImageDataset::get_batch(std::span<const std::int64_t> indices,
 
 std::string ImageDataset::fingerprint() const { return images_.listing_->fingerprint(); }
 
-std::string ImageDataset::contents_digest() const { return image::contents_digest(*images_.listing_); }
+std::string ImageDataset::contents_digest() const {
+  return image::contents_digest(*images_.listing_);
+}
 
 }  // namespace lockstep

@@ -103,7 +103,8 @@ std::int64_t ImageList::label(std::int64_t index) const { return listing_->label
 
 std::pair<ImageList, ImageList> ImageList::split(double valid_fraction) const {
   auto [training, validation] = listing_->split(valid_fraction);
-  return {ImageList(std::move(training), {}, value_range_), ImageList(std::move(validation), {}, value_range_)};
+  return {ImageList(std::move(training), {}, value_range_),
+          ImageList(std::move(validation), {}, value_range_)};
 }
 
 }  // namespace lockstep

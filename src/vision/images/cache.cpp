@@ -15,7 +15,7 @@ std::optional<Header> Cache::header(std::int64_t index) const {
 }
 
 const Decoded* Cache::pixels(std::int64_t index, const Header& header, int reduction,
-                            std::int64_t pixel_bytes, const std::function<Decoded()>& decode) {
+                             std::int64_t pixel_bytes, const std::function<Decoded()>& decode) {
   const Size size = reduced(header.size, reduction);
   const std::int64_t cost = pixel_bytes * size.width * size.height + kBookkeepingBytes;
   std::unique_lock lock(mutex_);

@@ -21,8 +21,8 @@ bool starts_with_escape(std::string_view text) {
 }  // namespace
 
 std::string composed(const std::string& name) {
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(
-      utf8proc_NFC(unsigned_data(name)), std::free);
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(utf8proc_NFC(unsigned_data(name)),
+                                                                  std::free);
   return result ? reinterpret_cast<const char*>(result.get()) : name;
 }
 

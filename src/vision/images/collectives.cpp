@@ -150,16 +150,17 @@ Listing list_together(const Collectives& collectives, const Path& root,
 
 std::vector<BadFile> find_bad_files(const Collectives& collectives, const Listing& listing,
                                     int threads) {
-  const std::string reports = gather_reports(collectives, listing.size(), threads, [&](std::int64_t i) {
-    std::string report;
-    try {
-      check_image(read_image_file(listing.path(i)));
-    } catch (const BadImage& bad) {
-      put_number(report, i);
-      put_field(report, bad.what());
-    }
-    return report;
-  });
+  const std::string reports =
+      gather_reports(collectives, listing.size(), threads, [&](std::int64_t i) {
+        std::string report;
+        try {
+          check_image(read_image_file(listing.path(i)));
+        } catch (const BadImage& bad) {
+          put_number(report, i);
+          put_field(report, bad.what());
+        }
+        return report;
+      });
   std::vector<BadFile> bad;
   for (std::string_view fields = reports; !fields.empty();) {
     const std::int64_t index = take_number(fields);
@@ -174,13 +175,15 @@ ValueRange measure_range(const Collectives& collectives, const Listing& listing,
   constexpr std::array kFields{&ValueSummary::full_scale, &ValueSummary::least, &ValueSummary::low,
                                &ValueSummary::high, &ValueSummary::most};
   const std::vector<std::int64_t> sample = listing.sample(kFilesMeasured);
-  const std::string reports = gather_reports(collectives, std::ssize(sample), threads, [&](std::int64_t i) {
-    std::string report;
-    if (const std::optional<ValueSummary> summary = summarise_values(listing.path(sample[i]))) {
-      for (const auto field : kFields) put_number(report, std::bit_cast<std::int32_t>(*summary.*field));
-    }
-    return report;
-  });
+  const std::string reports =
+      gather_reports(collectives, std::ssize(sample), threads, [&](std::int64_t i) {
+        std::string report;
+        if (const std::optional<ValueSummary> summary = summarise_values(listing.path(sample[i]))) {
+          for (const auto field : kFields)
+            put_number(report, std::bit_cast<std::int32_t>(*summary.*field));
+        }
+        return report;
+      });
   std::vector<ValueSummary> summaries;
   for (std::string_view fields = reports; !fields.empty();) {
     ValueSummary& summary = summaries.emplace_back();

@@ -23,7 +23,8 @@ void resample(const DeepPixels& source, const Orientation& orientation, const Ta
       for (std::ptrdiff_t channel = 0; channel < channels; ++channel) {
         const float* from = row + across.first[x] * step + channel;
         float sum = 0;
-        for (int k = 0; k < across.count; ++k) sum += from[k * step] * static_cast<float>(weights[k]);
+        for (int k = 0; k < across.count; ++k)
+          sum += from[k * step] * static_cast<float>(weights[k]);
         *to++ = sum * kUnit;
       }
     }
@@ -39,7 +40,8 @@ void resample(const DeepPixels& source, const Orientation& orientation, const Ta
     }
     for (std::ptrdiff_t x = 0; x < across.results(); ++x) {
       for (std::ptrdiff_t channel = 0; channel < 3; ++channel) {
-        *out++ = sums[x * channels + channel % channels] * levels.gain[channel] + levels.bias[channel];
+        *out++ =
+            sums[x * channels + channel % channels] * levels.gain[channel] + levels.bias[channel];
       }
     }
   }

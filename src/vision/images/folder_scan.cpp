@@ -201,7 +201,7 @@ FolderScan scan_class_folders(const Path& root, const std::vector<std::string>& 
                                    root.string(), some_of(empty)));
   }
   return scanner.finish(listing.relabelled(classes.empty() ? listing.classes_in_use() : classes),
-                         std::move(warnings));
+                        std::move(warnings));
 }
 
 FolderScan scan_paths(const std::vector<Path>& paths) {

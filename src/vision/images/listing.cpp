@@ -85,11 +85,13 @@ Listing Listing::relabelled(const std::vector<std::string>& classes) const {
     const std::size_t count = unknown.size();
     unknown.resize(std::min<std::size_t>(count, 10));
     std::ranges::transform(unknown, unknown.begin(), class_of_folder);
-    throw UsageError(fmt::format("{} has {} that the training images lack: '{}'{}", root_.string(),
-                                 count == 1 ? "a class" : fmt::format("{} classes", count),
-                                 join(unknown, "', '"), count > unknown.size() ? ", ..." : ""),
-                     "give each class folder the same name in both sets, or remove it" +
-                         (near && near->size() > 2 ? fmt::format("; is '{}' meant?", class_of_folder(*near)) : ""));
+    throw UsageError(
+        fmt::format("{} has {} that the training images lack: '{}'{}", root_.string(),
+                    count == 1 ? "a class" : fmt::format("{} classes", count),
+                    join(unknown, "', '"), count > unknown.size() ? ", ..." : ""),
+        "give each class folder the same name in both sets, or remove it" +
+            (near && near->size() > 2 ? fmt::format("; is '{}' meant?", class_of_folder(*near))
+                                      : ""));
   }
   std::vector<int> new_labels(classes_.size(), kNoLabel);
   for (std::size_t i = 0; i < classes_.size(); ++i) {

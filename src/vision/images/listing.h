@@ -12,8 +12,8 @@ namespace lockstep::image {
 
 inline constexpr int kNoLabel = -1;
 
-/// Files beneath a root, with their labels. A file costs its relative name and 12 bytes. Classes are
-/// named by their folders' very bytes.
+/// Files beneath a root, with their labels. A file costs its relative name and 12 bytes. Classes
+/// are named by their folders' very bytes.
 class Listing {
  public:
   explicit Listing(Path root = {}, std::vector<std::string> classes = {})

@@ -5,6 +5,7 @@
 #include <lockstep/trainer.h>
 
 #include "base/console.h"
+#include "run/files/layout.h"
 #include "vision/job/class_report.h"
 
 namespace lockstep::vision {
@@ -88,15 +89,15 @@ at::Tensor Classifier::logits(const at::Tensor& images) {
 }
 
 TrainingClassifier::TrainingClassifier(ModelCard card, Options options)
-    : Classifier(std::move(card), options.script, options.drop_prob),
-      options_(std::move(options)) {
+    : Classifier(std::move(card), options.script, options.drop_prob), options_(std::move(options)) {
   if (!options_.head_rate) return;
   std::vector<at::Tensor> head = find_head();
   std::erase_if(head, [](const at::Tensor& tensor) { return !tensor.requires_grad(); });
   if (head.empty()) {
     console::warn("no layer has one output for each class, so all learn at the same rate");
   } else {
-    options_.optimization.groups.push_back({.parameters = std::move(head), .lr = options_.head_rate});
+    options_.optimization.groups.push_back(
+        {.parameters = std::move(head), .lr = options_.head_rate});
   }
 }
 
@@ -142,9 +143,9 @@ void TrainingClassifier::on_validation_epoch_end() {
   outcomes.reserve(rows.size(0));
   for (std::int64_t i = 0; i < rows.size(0); ++i) outcomes.push_back({rows[i][0], rows[i][1]});
   const std::vector<std::string>& classes = card().classes;
-  replace_file(directory / "class_accuracy.csv", class_accuracy_csv(classes, outcomes));
+  replace_file(directory / run_file::kClassAccuracy, class_accuracy_csv(classes, outcomes));
   if (classes.size() <= kMostClassesInMatrix) {
-    replace_file(directory / "confusion_matrix.csv", confusion_matrix_csv(classes, outcomes));
+    replace_file(directory / run_file::kConfusionMatrix, confusion_matrix_csv(classes, outcomes));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "run/checkpoints/shipped_weights.h"
+#include "run/files/layout.h"
 
 namespace lockstep::vision {
 namespace {
@@ -18,9 +19,10 @@ bool is_model_of_run(const InputFile& file, const Path& run_dir) {
     if (InputFile(model).read(bytes.size() + 1) == bytes) return true;
   }
   const FileDigest digest{bytes.size(), crc32_of(bytes)};
-  return std::ranges::any_of(list_checkpoints(run_dir / "checkpoints"), [&](const auto& entry) {
-    return entry.manifest && entry.manifest->files.at(model_file_name) == digest;
-  });
+  return std::ranges::any_of(
+      list_checkpoints(run_dir / run_file::kCheckpoints), [&](const auto& entry) {
+        return entry.manifest && entry.manifest->files.at(model_file_name) == digest;
+      });
 }
 
 }  // namespace

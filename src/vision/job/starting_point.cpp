@@ -6,8 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
-#include "run/checkpoints/catalog.h"
 #include "base/json.h"
+#include "run/checkpoints/catalog.h"
+#include "run/files/layout.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/weights.h"
 
@@ -63,7 +64,8 @@ void identify_resumed_weights(const Job& job, const TrainerOptions& options,
   };
   if (accepted(kPretrainedFlag) || accepted(kPretrainedDigest)) {
     keep(kPretrainedFlag);
-  } else if (std::error_code absent; has_digest && std::filesystem::exists(job.pretrained(), absent)) {
+  } else if (std::error_code absent;
+             has_digest && std::filesystem::exists(job.pretrained(), absent)) {
     start.identity[kPretrainedDigest] = digest_of_weights(find_model(job.pretrained()));
   }
 }
@@ -89,7 +91,8 @@ StartingPoint find_starting_point(const Job& job, const TrainerOptions& options,
     const InputFile module(job.model_file);
     start.identity[kModuleDigest] = sha256_hex(module.read(module.size()));
   }
-  for (const Path& source : {run_dir.empty() ? Path() : run_dir / "checkpoints", options.ckpt_path}) {
+  for (const Path& source :
+       {run_dir.empty() ? Path() : run_dir / run_file::kCheckpoints, options.ckpt_path}) {
     const auto manifest = newest_manifest(source);
     if (!manifest) continue;
     start.resumes = true;
@@ -99,7 +102,8 @@ StartingPoint find_starting_point(const Job& job, const TrainerOptions& options,
   }
   start.pretrained = find_pretrained(job);
   if (start.pretrained) start.identity[kPretrainedDigest] = digest_of_weights(*start.pretrained);
-  start.card = start.pretrained ? start.pretrained->card : card_of_init_weights(options.init_weights);
+  start.card =
+      start.pretrained ? start.pretrained->card : card_of_init_weights(options.init_weights);
   return start;
 }
 

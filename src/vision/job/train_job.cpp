@@ -12,6 +12,7 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "run/files/csv.h"
+#include "run/files/layout.h"
 #include "vision/job/class_report.h"
 #include "vision/job/classifier.h"
 #include "vision/job/image_data.h"
@@ -89,20 +90,23 @@ ValueRange value_range_for(const ImageList& images, const StartingPoint& start) 
 }
 
 /// Collective. The card that rank 0's starting point implies, which is also recorded with the run.
-ModelCard agree_on_start(Job& job, const Flags& flags, const StartingPoint& start, const ImageList* images, Trainer& trainer) {
+ModelCard agree_on_start(Job& job, const Flags& flags, const StartingPoint& start,
+                         const ImageList* images, Trainer& trainer) {
   ModelCard card = start_card(job, start.card);
   if (images) card.value_range = value_range_for(*images, start);
   const bool sized_by_weights = job.from_folders() && !flags.given("image-size");
   if (sized_by_weights) card.height = card.width = job.image_size.value_or(card.height);
   if (start.card && !start.pretrained) {  // lockstep's own weights say what they were trained as.
     if (sized_by_weights) card.height = card.width = start.card->height;
-    if (!flags.given("model-arch") && is_resnet(card.architecture) && is_resnet(start.card->architecture))
+    if (!flags.given("model-arch") && is_resnet(card.architecture) &&
+        is_resnet(start.card->architecture))
       card.architecture = start.card->architecture;
   }
   card = decode_card(trainer.broadcast(encode_card(card)));
 
   Hyperparameters values;
-  const auto identity = nlohmann::json::parse(trainer.broadcast(nlohmann::json(start.identity).dump()));
+  const auto identity =
+      nlohmann::json::parse(trainer.broadcast(nlohmann::json(start.identity).dump()));
   for (const auto& [name, value] : identity.items()) values[name] = value.get<std::string>();
   if (job.model_file.empty()) values["model-arch"] = card.architecture;
   if (sized_by_weights) {
@@ -163,6 +167,7 @@ void record_parameters(Trainer& trainer, const Classifier& model) {
 
 void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   Trainer trainer(given, flags);  // On a resume, this sets `job` from the run's record.
+  job.force = job.force && flags.given("force");  // Leave to replace is given each time.
   const TrainerOptions& options = trainer.options();
   warn_of_idle_flags(job, options, flags, trainer.device().is_cpu());
   const bool writes = trainer.is_global_zero() && !options.barebones && options.fast_dev_run == 0;
@@ -174,7 +179,7 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   if (job.from_folders()) folders = list_folders(job, &trainer);
   if (folders) describe_folders(folders->train);
   if (folders && writes && job.skip_bad_images)
-    write_skipped(folders->skipped, run_dir / "skipped_images.csv");
+    write_skipped(folders->skipped, run_dir / run_file::kSkippedImages);
 
   // The Trainer gives every rank rank 0's weights, so no other needs the file or the network.
   const StartingPoint start =
@@ -200,7 +205,7 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   if (job.head_lr_factor != 1) head_rate = job.learning_rate * job.head_lr_factor;
   TrainingClassifier model(card, {.optimization = set_up_optimization(job, trainer),
                                   .head_rate = head_rate,
-.script = job.model_file,
+                                  .script = job.model_file,
                                   .drop_prob = job.drop_prob,
                                   .tutorial_metrics = job.from_folders(),
                                   .report_directory = run_dir});

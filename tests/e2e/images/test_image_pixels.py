@@ -278,11 +278,15 @@ def test_deep_values_are_read_whole_from_every_layout():
     save_deep_kinds(colour)
     for kind in ("i2", "u4", "i4", "u8", "f2", "f4", "f8"):
         tifffile.imwrite(f"set/grey/{kind}.tif", colour[..., 0].astype(kind))
-        tifffile.imwrite(f"set/colour/{kind}.tif", colour.astype(kind), photometric="rgb", byteorder=">")
+        tifffile.imwrite(
+            f"set/colour/{kind}.tif", colour.astype(kind), photometric="rgb", byteorder=">"
+        )
     for bits in (10, 12, 14):
         write_packed_tiff(Path(f"set/grey/{bits} bits.tif"), colour[..., 0], bits)
     halved = np.float32(np.dstack([colour, np.ones((37, 45))]) / 2)
-    tifffile.imwrite("set/colour/halved.tif", halved, photometric="rgb", extrasamples=["assocalpha"])
+    tifffile.imwrite(
+        "set/colour/halved.tif", halved, photometric="rgb", extrasamples=["assocalpha"]
+    )
     images, _ = read("--black", 260, "--white", 367, "--crop-fraction", 1, size=20, whole=False)
     assert len(images) == 37
     assert_deep_levels(images, (colour - 260.0) / 107 * 255, 20, tolerance=0.01)

@@ -6,7 +6,7 @@
 namespace lockstep {
 
 TEST(Batching, FollowsTheOptions) {
-  const std::tuple<TrainerOptions, int, std::int64_t, std::int64_t> cases[] = {
+  const std::tuple<BatchRequest, int, std::int64_t, std::int64_t> cases[] = {
       {{}, 2, 128, 64},
       {{.batch_size = 8, .accumulate_grad_batches = 3}, 2, 48, 8},
       {{.global_batch_size = 100}, 3, 100, 34},
@@ -20,7 +20,7 @@ TEST(Batching, FollowsTheOptions) {
 }
 
 TEST(Batching, RanksMeetOverTheSameSamplesHoweverManyTheyAre) {
-  const TrainerOptions options{
+  const BatchRequest options{
       .global_batch_size = 23, .accumulate_grad_batches = 3, .sync_batchnorm = true};
   const auto rounds_of_samples = [&](int ranks, std::int64_t samples) {
     const Batching batching = choose_batching(options, ranks);
@@ -44,12 +44,12 @@ TEST(Batching, RanksMeetOverTheSameSamplesHoweverManyTheyAre) {
 
 TEST(Batching, AResumeKeepsTheSamplesThatMeet) {
   // The options, and the micro-batch size on 1 and on 4 ranks after a start on 2.
-  const std::tuple<TrainerOptions, std::int64_t, std::int64_t> cases[] = {
+  const std::tuple<BatchRequest, std::int64_t, std::int64_t> cases[] = {
       {{.batch_size = 16}, 16, 8},
       {{.batch_size = 16, .sync_batchnorm = true}, 32, 8},
       {{.global_batch_size = 32, .micro_batch_size = 8, .sync_batchnorm = true}, 8, 4},
-      {{.global_batch_size = 32, .strategy = "dp"}, 32, 8},
-      {{.batch_size = 16, .strategy = "ddp2"}, 16, 8}};
+      {{.global_batch_size = 32, .batch_is_a_nodes = true}, 32, 8},
+      {{.batch_size = 16, .batch_is_a_nodes = true, .may_span_nodes = true}, 16, 8}};
   for (const auto& [options, on_one, on_four] : cases) {
     const Batching before = choose_batching(options, 2);
     EXPECT_EQ(continue_batching(options, 1, before, 2).micro, on_one);

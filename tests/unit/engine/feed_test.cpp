@@ -19,9 +19,9 @@ Steps read_on_all_ranks(Dataset& data, FeedOptions options) {
     for (std::size_t step = 0; feed->has_more(); ++step) {
       steps.resize(std::max(steps.size(), step + 1));
       feed->begin_step();
-      while (const auto micro = feed->next()) {
-        RC_ASSERT(micro->batch.input[0].item<std::int64_t>() == micro->batch.indices[0]);
-        RC_ASSERT(steps[step].emplace(micro->slot, micro->batch.indices).second);
+      while (auto micro = feed->next()) {
+        RC_ASSERT(batch_in(*micro).input[0].item<std::int64_t>() == micro->indices[0]);
+        RC_ASSERT(steps[step].emplace(micro->slot, micro->indices).second);
       }
     }
   }
@@ -61,7 +61,7 @@ TEST(Feed, AShortBatchGoesToFewerRanks) {
   const auto feed =
       open_feed(data, {.batching = {.global = 32, .micro = 8}, .world_size = 4, .consumed = 32});
   EXPECT_EQ(feed->begin_step().slots, 1);
-  EXPECT_EQ(feed->next().value_or(MicroBatch{}).batch.size(), 3);
+  EXPECT_EQ(feed->next().value_or(MicroBatch{}).size(), 3);
 }
 
 TEST(Dataset, NamesShapesThatCannotBeJoined) {

@@ -8,6 +8,7 @@
 
 #include "jobs/sweep/trials/printed.h"
 #include "run/files/json_file.h"
+#include "run/files/layout.h"
 #include "run/files/metrics_csv.h"
 
 namespace lockstep::sweep {
@@ -54,7 +55,7 @@ void Reports::hear(std::string_view line) {
 }
 
 void Reports::refresh() {
-  const Path file = run_dir_ / "metrics.csv";
+  const Path file = run_dir_ / run_file::kMetrics;
   std::error_code absent;
   const auto time = last_write_time(file, absent);
   const auto size = file_size(file, absent);
@@ -71,7 +72,7 @@ void Reports::refresh() {
 }
 
 Reports::Ending Reports::ending() const {
-  const Json summary = read_object(run_dir_ / "summary.json");
+  const Json summary = read_object(run_dir_ / run_file::kSummary);
   Ending ending{.status = text_in(summary, "status"), .error = text_in(summary, "error")};
   if (summary.contains("weights_sha256") && summary.value("seed", Json()).is_number_integer()) {
     ending.seed = summary["seed"].get<std::int64_t>();

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "jobs/array.h"
+#include "run/files/layout.h"
 
 namespace lockstep::sweep {
 namespace {
@@ -25,7 +26,7 @@ Path newest_job_directory(const Path& run_dir) {
 Path begin_trial(const Plan& plan, std::size_t number) {
   const Path run_dir = plan.run_dir(number);
   // Or its error would be taken for the cause of this start's failure.
-  if (!Reports(run_dir, plan.metric).ending().error.empty()) remove(run_dir / "summary.json");
+  if (!Reports(run_dir, plan.metric).ending().error.empty()) remove(run_dir / run_file::kSummary);
   Path job_dir = next_job_directory(run_dir);
   make_directories(job_dir);
   Trial trial = read_trial(plan, number);

@@ -4,9 +4,10 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "run/files/json_file.h"
-#include "run/io/file_io.h"
 #include "base/json.h"
+#include "run/checkpoints/shipped_weights.h"
+#include "run/files/summary.h"
+#include "run/io/file_io.h"
 
 namespace lockstep::mlflow {
 namespace {
@@ -29,22 +30,20 @@ std::map<std::string, std::string> metadata_of(const Path& path) {
   return metadata;
 }
 
-nlohmann::json summary_of(const Path& run_dir) {
-  const Path file = run_dir / "summary.json";
-  return exists(file) ? parse_shallow_json(read_file(file, kMostJsonBytes)) : nlohmann::json();
-}
-
 }  // namespace
 
 std::string finished_run_hash(const Path& run_dir) {
-  const nlohmann::json summary = summary_of(run_dir);
-  if (json_member(summary, "status") != "finished" || !exists(run_dir / kModelFile)) return {};
-  return json_line(json_member(summary, "weights_sha256"));
+  const std::optional<RunSummary> summary = read_summary(run_dir);
+  if (!summary || summary->status != "finished" || !exists(run_dir / kModelFile)) return {};
+  return json_line(summary->weights_sha256);
 }
 
 FinalWeights final_weights(const Path& run_dir) {
   FinalWeights weights{.file = run_dir / kModelFile,
-                       .step = json_count(json_member(summary_of(run_dir), "step")).value_or(0)};
+                       .step = read_summary(run_dir).value_or(RunSummary{}).step};
+  if (const auto best = best_before_early_stop(run_dir)) {
+    weights = {.file = best->directory / model_file_name, .step = best->step, .are_best = true};
+  }
   weights.metadata = metadata_of(weights.file);
   return weights;
 }

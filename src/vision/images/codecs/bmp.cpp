@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "vision/images/codecs/bytes.h"

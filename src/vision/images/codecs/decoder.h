@@ -36,8 +36,8 @@ struct Header {
   bool operator==(const Header&) const = default;
 };
 
-/// An image whose header has been read and is within the limits. It may be decoded once, which drops
-/// alpha and throws BadImage.
+/// An image whose header has been read and is within the limits. It may be decoded once, which
+/// drops alpha and throws BadImage.
 struct Decoder {
   Header header;
   /// Decodes at least `area` of the stored image at 1 / `reduction` of its scale. A pixel's value

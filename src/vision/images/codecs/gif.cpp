@@ -39,7 +39,8 @@ class Gif {
     const Size canvas = size();
     Pixels pixels(canvas);
     if (Size{frame.Width, frame.Height} != canvas) {
-      for (std::ptrdiff_t i = 0; i < pixels.byte_count(); i += 3) paint(ground_, pixels.at(0, 0) + i);
+      for (std::ptrdiff_t i = 0; i < pixels.byte_count(); i += 3)
+        paint(ground_, pixels.at(0, 0) + i);
     }
     std::vector<GifPixelType> indices(frame.Width);
     const auto read_rows = [&](int first, int step) {

@@ -75,7 +75,8 @@ class Heif {
     heif_image_handle* primary = nullptr;
     check(lib_.context_get_primary_image_handle(context_.get(), &primary));
     primary_.reset(primary);
-    size_ = checked_size(lib_.image_handle_get_width(primary), lib_.image_handle_get_height(primary));
+    size_ =
+        checked_size(lib_.image_handle_get_width(primary), lib_.image_handle_get_height(primary));
     bits_ = lib_.image_handle_get_luma_bits_per_pixel(primary);
     if (bits_ < 1 || bits_ > 16) throw_undecodable(format_, "its depth is unknown");
     has_alpha_ = lib_.image_handle_has_alpha_channel(primary) != 0;
@@ -95,7 +96,8 @@ class Heif {
       const std::uint8_t* from = rows.at(y);
       std::uint8_t* rgb = pixels.at(0, y);
       for (int x = 0; x < size_.width; ++x, from += has_alpha_ ? 4 : 3) {
-        for (int i = 0; i < 3; ++i) *rgb++ = premultiplied_ ? without_alpha(from[i], from[3]) : from[i];
+        for (int i = 0; i < 3; ++i)
+          *rgb++ = premultiplied_ ? without_alpha(from[i], from[3]) : from[i];
       }
     }
     return pixels;
@@ -149,7 +151,8 @@ class Heif {
     if (error.code == heif_error_Ok) return;
     if (error.subcode == heif_suberror_End_of_data) throw_truncated(format_);
     constexpr int kPluginError = 11;  // Older headers have no name for it.
-    if (error.subcode == heif_suberror_Unsupported_codec || static_cast<int>(error.code) == kPluginError) {
+    if (error.subcode == heif_suberror_Unsupported_codec ||
+        static_cast<int>(error.code) == kPluginError) {
       throw BadImage(fmt::format("this libheif has no decoder for {}; install {} on every node",
                                  format_,
                                  format_ == "AVIF" ? "libheif-plugin-dav1d (apt)"

@@ -49,7 +49,8 @@ float value_in_row(const std::uint8_t* row, std::size_t index, const TiffLayout&
 bool read_channels(TIFF* tiff, const TiffLayout& layout, int first, DeepPixels& into) {
   const auto [width, height] = into.size();
   const bool tiled = TIFFIsTiled(tiff) != 0;
-  const bool planar = tiff_field<std::uint16_t>(tiff, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+  const bool planar =
+      tiff_field<std::uint16_t>(tiff, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
   // A strip is a tile as wide as the image.
   const std::int64_t across = tiled ? tiff_field<std::uint32_t>(tiff, TIFFTAG_TILEWIDTH) : width;
   const std::int64_t down =
@@ -71,7 +72,8 @@ bool read_channels(TIFF* tiff, const TiffLayout& layout, int first, DeepPixels& 
     const std::int64_t columns = std::min<std::int64_t>(across, width - left);
     for (int channel = 0; channel < into.channels(); ++channel) {
       const int sample = first + channel;
-      if ((planar || channel == 0) && read_tile(left, top, planar ? sample : 0) < rows * row_bytes) {
+      if ((planar || channel == 0) &&
+          read_tile(left, top, planar ? sample : 0) < rows * row_bytes) {
         return false;
       }
       for (int y = 0; y < rows; ++y) {

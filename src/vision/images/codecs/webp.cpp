@@ -31,7 +31,8 @@ Decoder open_webp(std::string_view bytes) {
   }
   const WebPData frame = first_frame.fragment;  // Points into `bytes`.
   // An animation's frame may be smaller than its canvas. WebPDemux has checked that it fits.
-  const Rect area{first_frame.x_offset, first_frame.y_offset, first_frame.width, first_frame.height};
+  const Rect area{first_frame.x_offset, first_frame.y_offset, first_frame.width,
+                  first_frame.height};
   WebPDemuxReleaseIterator(&first_frame);
   const Size size = checked_size(WebPDemuxGetI(file.get(), WEBP_FF_CANVAS_WIDTH),
                                  WebPDemuxGetI(file.get(), WEBP_FF_CANVAS_HEIGHT));

@@ -29,7 +29,8 @@ TEST_F(ContentsDigest, StaysTheSameForEverWhateverThePlaceAndTimes) {
   const std::string stored = "PINNED";
   EXPECT_EQ(digest(), stored);
   move("set", "moved");
-  last_write_time(scratch / "moved/a/1.bmp", std::filesystem::file_time_type::clock::now() - std::chrono::hours(9));
+  last_write_time(scratch / "moved/a/1.bmp",
+                  std::filesystem::file_time_type::clock::now() - std::chrono::hours(9));
   EXPECT_EQ(digest("moved"), stored);
 }
 

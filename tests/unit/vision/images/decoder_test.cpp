@@ -118,8 +118,8 @@ TEST(OpenImage, SaysWhyNot) {
 }
 
 TEST(CheckImage, ThrowsNothingButBadImageAndVouchesForTheFile) {
-  const std::vector<std::string> files{sample_jpeg({24, 24}), run_length_bmp(),
-                                       "P6 1 2 255 abcdef",
+  const std::vector<std::string> files{
+      sample_jpeg({24, 24}), run_length_bmp(), "P6 1 2 255 abcdef",
       "GIF89a\1\0\1\0\x80\0\0abcdef!\xf9\4\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"s};
   EXPECT_TRUE(rc::check([&] {
     std::string bytes = *rc::gen::elementOf(files);

@@ -35,11 +35,14 @@ TEST(ChooseRange, StretchesOnlyWhatTheFullScaleWouldHide) {
       {"14 bits in 16", {spanning(0, 16383)}, {0, 16383}},
       {"black among 8-bit images", {eight_bit, narrow}, {260, 367}},
       {"one stray 8-bit image", with({eight_bit}, 9, spanning(30000, 30100)), {30000, 30100}},
-      {"blank and saturated frames", with({spanning(0, 0), spanning(65535, 65535)}, 9, narrow), {260, 367}},
+      {"blank and saturated frames",
+       with({spanning(0, 0), spanning(65535, 65535)}, 9, narrow),
+       {260, 367}},
       {"floats to 255", {spanning(0, 255, 1)}, {0, 255}},
       {"signed", {spanning(-1000, 30000)}, {-1000, 30000}},
       {"small marks", {{65535, 100, 100, 100, 140}}, {100, 140}}};
-  for (const auto& [name, images, expected] : cases) EXPECT_EQ(choose_range(images), expected) << name;
+  for (const auto& [name, images, expected] : cases)
+    EXPECT_EQ(choose_range(images), expected) << name;
 }
 
 TEST(SummariseValues, IsNotSwayedByAHotPixel) {

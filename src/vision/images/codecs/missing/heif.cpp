@@ -2,6 +2,8 @@
 
 namespace lockstep::image {
 
-Decoder open_heif(std::string_view /*bytes*/) { throw_built_without("HEIC or AVIF", "libheif-dev", "libheif"); }
+Decoder open_heif(std::string_view /*bytes*/) {
+  throw_built_without("HEIC or AVIF", "libheif-dev", "libheif");
+}
 
 }  // namespace lockstep::image

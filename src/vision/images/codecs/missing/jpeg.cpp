@@ -2,6 +2,8 @@
 
 namespace lockstep::image {
 
-Decoder open_jpeg(std::string_view /*bytes*/) { throw_built_without("JPEG", "libjpeg-dev", "libjpeg-turbo"); }
+Decoder open_jpeg(std::string_view /*bytes*/) {
+  throw_built_without("JPEG", "libjpeg-dev", "libjpeg-turbo");
+}
 
 }  // namespace lockstep::image

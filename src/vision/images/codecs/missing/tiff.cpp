@@ -2,6 +2,8 @@
 
 namespace lockstep::image {
 
-Decoder open_tiff(std::string_view /*bytes*/) { throw_built_without("TIFF", "libtiff-dev", "libtiff"); }
+Decoder open_tiff(std::string_view /*bytes*/) {
+  throw_built_without("TIFF", "libtiff-dev", "libtiff");
+}
 
 }  // namespace lockstep::image

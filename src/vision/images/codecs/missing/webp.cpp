@@ -2,6 +2,8 @@
 
 namespace lockstep::image {
 
-Decoder open_webp(std::string_view /*bytes*/) { throw_built_without("WebP", "libwebp-dev", "libwebp-base"); }
+Decoder open_webp(std::string_view /*bytes*/) {
+  throw_built_without("WebP", "libwebp-dev", "libwebp-base");
+}
 
 }  // namespace lockstep::image

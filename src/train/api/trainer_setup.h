@@ -1,0 +1,30 @@
+#pragma once
+#include <lockstep/flags.h>
+#include <lockstep/options.h>
+
+#include <set>
+#include <string>
+
+#include "options/settings.h"
+
+namespace lockstep {
+
+class RunDirectory;
+class Runtime;
+
+/// What a Trainer's constructor finds out, together with the other ranks.
+struct TrainerSetup {
+  Runtime& runtime;
+  RunDirectory& run;
+  TrainerOptions options;  ///< With the seed, the run directory and what was inherited.
+  Settings settings;       ///< As they are recorded.
+  std::set<std::string> set_in_code;
+  bool init_weights_given = false;   ///< Rather than inherited.
+  std::string earlier_init_weights;  ///< On rank 0: those of the run's last start.
+};
+
+/// Collective. Joins the job, takes the run directory, completes the options from its record, and
+/// seeds LibTorch. The variables of `flags` may be set too. Throws UsageError.
+[[nodiscard]] TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags);
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#pragma once
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "engine/comm/collective_scheduler.h"
+#include "train/sync/graph_link.h"
+
+namespace lockstep {
+
+/// The arguments of batch norm in training mode. Only `input` is sure to be defined.
+struct BatchNormCall {
+  at::Tensor input;
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor running_mean;
+  at::Tensor running_var;
+  double momentum = 0;
+  double eps = 0;
+
+  [[nodiscard]] bool tracks() const { return running_mean.defined() && running_var.defined(); }
+};
+
+/// Batch norm whose statistics are those of all ranks' micro-batches in the same round.
+class SyncBatchNorm {
+ public:
+  SyncBatchNorm(Group& group, CollectiveScheduler& collective_scheduler, c10::Device device);
+  SyncBatchNorm(const SyncBatchNorm&) = delete;
+  SyncBatchNorm& operator=(const SyncBatchNorm&) = delete;
+  ~SyncBatchNorm();
+
+  /// Whether this rank is in a micro-batch, and so can reach the others.
+  [[nodiscard]] bool is_available() const { return collective_scheduler_.in_round(); }
+
+  /// Normalises together with the ranks that name the same `layer`. Gives nothing, and changes
+  /// nothing, if they have one value a channel between them and `call` has running statistics.
+  [[nodiscard]] std::optional<at::Tensor> normalize(std::int64_t layer, const BatchNormCall& call);
+
+ private:
+  struct Standardize;
+  struct Sum {
+    std::int64_t count = 0;
+    std::int64_t operation = 0;
+  };
+  /// Sums `values` in place, and `count`, over the ranks that name the same `subject`.
+  Sum sum_over_ranks(std::int64_t subject, const at::Tensor& values, std::int64_t count);
+  void serve(const CollectiveScheduler::Operation& operation);
+
+  Group& group_;
+  CollectiveScheduler& collective_scheduler_;
+  c10::Device device_;
+  at::Tensor values_;  // This rank's request.
+  Sum sum_;            // The answer to it.
+  GraphLink<SyncBatchNorm> link_{*this};
+};
+
+}  // namespace lockstep
