@@ -20,10 +20,8 @@ include(cmake/Wings.cmake)
 foreach(wing base options cluster run engine train jobs vision cli)
   add_subdirectory(src/${wing})
 endforeach()
-if(TARGET lockstep_mpi)
-  add_dependencies(lockstep lockstep_mpi) # Opened at run time, so nothing links it.
-endif()
 
+include(cmake/Libraries.cmake)
 include(cmake/Install.cmake)
 
 if(LOCKSTEP_BUILD_TESTS)

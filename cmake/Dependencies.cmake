@@ -5,7 +5,19 @@ find_package(yaml-cpp REQUIRED)
 find_path(LOCKSTEP_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
-find_package(CURL REQUIRED)
+
+# lockstep_note_missing(PACKAGE CONSEQUENCE): for an optional library that was not found.
+function(lockstep_note_missing package consequence)
+  if(LOCKSTEP_BUILD_TESTS)
+    message(FATAL_ERROR "The tests need ${package}; see docs/install.md")
+  endif()
+  message(WARNING "Without ${package}, this build will not ${consequence}; see docs/install.md")
+endfunction()
+
+find_package(CURL)
+if(NOT CURL_FOUND)
+  lockstep_note_missing(libcurl "reach an MLflow server or download anything")
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/ImageLibraries.cmake)
 
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8.

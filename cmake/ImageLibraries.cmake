@@ -1,15 +1,21 @@
-# The libraries that reading images needs, as the target lockstep_image_libraries. Any codec's may be
-# missing, unless the tests are built; LOCKSTEP_MISSING_CODECS lists those that are.
+# The libraries that reading images needs, as the target lockstep_image_libraries. Any may be
+# missing, unless the tests are built; LOCKSTEP_MISSING_CODECS lists the codecs that are.
 include(CheckCXXSymbolExists)
 include(CMakePushCheckState)
 
 add_library(lockstep_image_libraries INTERFACE)
 
 # Few distributions ship CMake files for utf8proc, libwebp or libheif.
-find_path(LOCKSTEP_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
-find_library(LOCKSTEP_UTF8PROC_LIBRARY utf8proc REQUIRED)
-target_include_directories(lockstep_image_libraries SYSTEM INTERFACE ${LOCKSTEP_UTF8PROC_INCLUDE_DIR})
-target_link_libraries(lockstep_image_libraries INTERFACE ${LOCKSTEP_UTF8PROC_LIBRARY})
+find_path(LOCKSTEP_UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_library(LOCKSTEP_UTF8PROC_LIBRARY utf8proc)
+set(LOCKSTEP_UTF8PROC_FOUND FALSE)
+if(LOCKSTEP_UTF8PROC_INCLUDE_DIR AND LOCKSTEP_UTF8PROC_LIBRARY)
+  set(LOCKSTEP_UTF8PROC_FOUND TRUE)
+  target_include_directories(lockstep_image_libraries SYSTEM INTERFACE ${LOCKSTEP_UTF8PROC_INCLUDE_DIR})
+  target_link_libraries(lockstep_image_libraries INTERFACE ${LOCKSTEP_UTF8PROC_LIBRARY})
+else()
+  lockstep_note_missing(utf8proc "take class names that are not ASCII")
+endif()
 
 # lockstep_codec(NAME IF variables... INCLUDES directories... LINKS libraries...)
 set(LOCKSTEP_MISSING_CODECS)
@@ -61,8 +67,5 @@ lockstep_codec(heif IF LOCKSTEP_HEIF_INCLUDE_DIR heif_is_recent
 
 if(LOCKSTEP_MISSING_CODECS)
   list(JOIN LOCKSTEP_MISSING_CODECS ", " missing_codecs)
-  if(LOCKSTEP_BUILD_TESTS)
-    message(FATAL_ERROR "The tests need the libraries for ${missing_codecs}; see docs/install.md")
-  endif()
-  message(WARNING "This build will not read these images: ${missing_codecs}; see docs/install.md")
+  lockstep_note_missing("the libraries for ${missing_codecs}" "read such images")
 endif()

@@ -3,10 +3,12 @@ include(CMakePackageConfigHelpers)
 
 # The installed tree may be moved as a whole; the libraries that it was built with stay in place.
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(lockstep lockstep_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}"
-                                                       INSTALL_RPATH_USE_LINK_PATH ON)
+set(libraries lockstep_core_shared lockstep_jobs_shared lockstep_vision_shared)
+set_target_properties(${libraries} lockstep_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}"
+                                                           INSTALL_RPATH_USE_LINK_PATH ON)
 
-install(TARGETS lockstep EXPORT lockstep INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS ${libraries} lockstep EXPORT lockstep
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS lockstep_cli)
 install(DIRECTORY include/lockstep TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)

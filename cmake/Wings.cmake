@@ -11,16 +11,16 @@ function(lockstep_compile_settings target)
     $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 endfunction()
 
-# The one library that users link: the objects of all wings, behind include/ and LibTorch.
-add_library(lockstep SHARED)
-add_library(lockstep::lockstep ALIAS lockstep)
-target_compile_features(lockstep PUBLIC cxx_std_20)
-target_include_directories(lockstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(lockstep PUBLIC lockstep::torch)
-target_link_options(lockstep PRIVATE LINKER:--as-needed)
+# For code whose speed matters less than the time that it takes to compile. At -O1, GCC takes the
+# value of an empty std::optional for an uninitialised one.
+set(LOCKSTEP_LESS_OPTIMISED
+    $<$<CONFIG:Release>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # The headers of all wings and the libraries behind them, for this project's own programs.
 add_library(lockstep_internals INTERFACE)
+# Those libraries alone.
+add_library(lockstep_third_party INTERFACE)
+target_link_libraries(lockstep_internals INTERFACE lockstep_third_party)
 
 # lockstep_view(TARGET): lets TARGET include this folder of src/ as "folder/header.h", through a
 # directory that holds nothing else. So a wing can include only the wings that it uses.
@@ -34,7 +34,7 @@ function(lockstep_view target)
 endfunction()
 
 # lockstep_wing(NAME USES wings... LINKS libraries...): the static library lockstep_NAME, whose
-# objects are also part of `lockstep`. lockstep_folders gives it its sources.
+# objects are also part of one of Libraries.cmake's. lockstep_folders gives it its sources.
 function(lockstep_wing name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;LINKS")
   set(target lockstep_${name})
@@ -44,10 +44,7 @@ function(lockstep_wing name)
   lockstep_view(${target})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${target} PUBLIC ${arg_USES} ${arg_LINKS})
-
-  target_sources(lockstep PRIVATE $<TARGET_OBJECTS:${target}>)
-  target_link_libraries(lockstep PRIVATE ${target}) # For what it links in turn.
-  target_link_libraries(lockstep_internals INTERFACE ${arg_LINKS})
+  target_link_libraries(lockstep_third_party INTERFACE ${arg_LINKS})
 endfunction()
 
 # lockstep_folders(TARGET folders... [TOGETHER] [HOT] [OPTIONS flags...] [EXCEPT files...])
@@ -58,8 +55,7 @@ endfunction()
 function(lockstep_folders target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "HOT;TOGETHER" "" "OPTIONS;EXCEPT")
   if(NOT arg_HOT)
-    # At -O1, GCC takes the value of an empty std::optional for an uninitialised one.
-    list(APPEND arg_OPTIONS $<$<CONFIG:Release>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+    list(APPEND arg_OPTIONS ${LOCKSTEP_LESS_OPTIMISED})
   endif()
   get_filename_component(wing ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   set(units ${arg_UNPARSED_ARGUMENTS})
@@ -86,17 +82,17 @@ function(lockstep_folders target)
   endforeach()
 endfunction()
 
-# lockstep_program(TARGET sources...): a program on the shared library that may use any wing.
+# lockstep_program(TARGET sources...): a program on the shared libraries that may use any wing.
 function(lockstep_program target)
   add_executable(${target} ${ARGN})
   lockstep_compile_settings(${target})
-  target_link_libraries(${target} PRIVATE lockstep lockstep_internals lockstep_torch)
+  target_link_libraries(${target} PRIVATE lockstep::lockstep lockstep_internals lockstep_torch)
   target_link_options(${target} PRIVATE LINKER:--as-needed)
 endfunction()
 
 # lockstep_use_torch_pch(TARGET): each source starts with the precompiled <torch/torch.h>, as suits
-# a program that includes <lockstep/lockstep.h>. The target must keep the project's optimisation
-# level, or the compiler refuses the header.
+# a program that includes <lockstep/lockstep.h>. The target may not be compiled with -O0, or the
+# compiler refuses the header.
 function(lockstep_use_torch_pch target)
   target_link_libraries(${target} PRIVATE lockstep_torch fmt::fmt)
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)

@@ -11,6 +11,10 @@ foreach(codec IN LISTS LOCKSTEP_MISSING_CODECS)
   list(APPEND left_out ${sources})
   target_sources(lockstep_vision PRIVATE images/codecs/missing/${codec}.cpp)
 endforeach()
+if(NOT LOCKSTEP_UTF8PROC_FOUND)
+  list(APPEND left_out images/unicode.cpp)
+  target_sources(lockstep_vision PRIVATE images/missing/unicode.cpp)
+endif()
 # A fused multiply-add rounds differently, and not every processor has one.
 lockstep_folders(lockstep_vision images images/codecs HOT OPTIONS -ffp-contract=off
                  EXCEPT ${left_out})

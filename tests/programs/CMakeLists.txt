@@ -1,15 +1,16 @@
 # One program, written against the public API, that the tests in e2e/ run in many ways.
-add_executable(scenario main.cpp data_scenarios.cpp fault_scenarios.cpp metric_scenarios.cpp
-                        logger_scenarios.cpp numeric_scenarios.cpp optimizer_scenarios.cpp
-                        resume_scenarios.cpp strategy_scenarios.cpp)
+file(GLOB scenarios CONFIGURE_DEPENDS *_scenarios.cpp)
+add_executable(scenario main.cpp ${scenarios})
 lockstep_compile_settings(scenario)
-target_link_libraries(scenario PRIVATE lockstep::lockstep)
+target_link_libraries(scenario PRIVATE lockstep::core)
 lockstep_use_torch_pch(scenario)
-set_target_properties(scenario PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+target_compile_options(scenario PRIVATE ${LOCKSTEP_LESS_OPTIMISED})
+set_target_properties(scenario PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_BATCH_SIZE 0
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_executable(image_tensors image_tensors.cpp)
 lockstep_compile_settings(image_tensors)
-target_link_libraries(image_tensors PRIVATE lockstep::lockstep)
+target_link_libraries(image_tensors PRIVATE lockstep::vision)
 set_target_properties(image_tensors PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 

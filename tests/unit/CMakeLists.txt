@@ -11,7 +11,7 @@ foreach(folder base options cluster/launchers cluster/link cluster/supervisor ru
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${target} ${sources})
   lockstep_compile_settings(${target})
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_BATCH_SIZE 0
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   target_compile_options(${target} PRIVATE -O0)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

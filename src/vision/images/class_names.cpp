@@ -1,10 +1,6 @@
 #include "vision/images/class_names.h"
 
 #include <fmt/format.h>
-#include <utf8proc.h>
-
-#include <cstdlib>
-#include <memory>
 
 #include "vision/images/codecs/bytes.h"
 
@@ -20,17 +16,10 @@ bool starts_with_escape(std::string_view text) {
 
 }  // namespace
 
-std::string composed(const std::string& name) {
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(utf8proc_NFC(unsigned_data(name)),
-                                                                  std::free);
-  return result ? reinterpret_cast<const char*>(result.get()) : name;
-}
-
 std::string class_of_folder(std::string_view folder) {
   std::string name;
   while (!folder.empty()) {
-    utf8proc_int32_t code_point = 0;
-    const auto length = utf8proc_iterate(unsigned_data(folder), std::ssize(folder), &code_point);
+    const std::size_t length = first_character_bytes(folder);
     const bool plain = length > 0 && !starts_with_escape(folder);
     name += plain ? std::string(folder.substr(0, length))
                   : fmt::format("\\x{:02x}", integer_at(folder, 0, 1));

@@ -1,6 +1,9 @@
 #include <gmock/gmock.h>
+#include <lockstep/error.h>
 
+#include "base/net/http.h"
 #include "vision/images/codecs/decoder.h"
+#include "vision/images/unicode.h"
 
 namespace lockstep::image {
 namespace {
@@ -17,6 +20,18 @@ TEST(ABuildWithNoCodecLibrary, NamesEachPackageAndStillReadsWhatNeedsNone) {
   for (const auto& [start, package] : cases) expect_named(start, package);
   expect_named({"II*\0", 4}, "libtiff-dev");
   EXPECT_NO_THROW(check_image("P6 1 1 255 abc"));
+}
+
+TEST(ABuildWithoutUtf8proc, TakesAsciiNamesAndNamesThePackageForOthers) {
+  EXPECT_EQ(composed("cats"), "cats");
+  EXPECT_EQ(first_character_bytes("cats"), 1U);
+  EXPECT_THAT([] { (void)composed("café"); },
+              ::testing::ThrowsMessage<UsageError>(::testing::HasSubstr("libutf8proc-dev")));
+}
+
+TEST(ABuildWithoutLibcurl, NamesThePackage) {
+  EXPECT_THAT([] { (void)http::send({}); },
+              ::testing::ThrowsMessage<UsageError>(::testing::HasSubstr("libcurl4-openssl-dev")));
 }
 
 }  // namespace
