@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-from contenders import COMPILED, DDP, LIGHTNING, LOCKSTEP
-from processes import BENCH
-from results import Results, Series, default_file
-from rows import ROWS
-from tables import TIMES
+from lib.contenders import COMPILED, DDP, LIGHTNING, LOCKSTEP
+from lib.processes import BENCH
+from lib.results import Results, Series, default_file
+from lib.rows import ROWS
+from lib.tables import TIMES
 
 COLOURS = {LOCKSTEP: "#1f6fd0", COMPILED: "#c98a2b", DDP: "#6b7480", LIGHTNING: "#b9c0c9"}
 WIDTH, LEFT, LONGEST = 760, 210, 470

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from processes import Command, run
+from lib.processes import Command, run
 
 INTERVAL = 30  # Steps; enough for one save to end before the next begins.
 SAVES = 5

@@ -13,16 +13,15 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-import all_reduce
-import hosts
-from choices import some_of
-from contenders import BARE, COMPILED, DDP, LIGHTNING, LOCKSTEP, OPEN_MPI, Contenders
-from markdown import number
-from processes import Command, Failed, figures, python, run, scratch_directory
-from results import Results, default_file
-from rows import PEAK, ROWS, TOO_SLOW_BY_DEFAULT, Row
-from tables import report
-from workloads import RANKS, WORKLOADS
+from lib import all_reduce, hosts
+from lib.choices import some_of
+from lib.contenders import BARE, COMPILED, DDP, LIGHTNING, LOCKSTEP, OPEN_MPI, Contenders
+from lib.markdown import number
+from lib.processes import Command, Failed, figures, peer_command, run, scratch_directory
+from lib.results import Results, default_file
+from lib.rows import PEAK, ROWS, TOO_SLOW_BY_DEFAULT, Row
+from lib.tables import report
+from lib.workloads import RANKS, WORKLOADS
 
 TRAINERS = {"lockstep": LOCKSTEP, "lightning": LIGHTNING, "ddp": DDP, "compile": COMPILED}
 OVERHEAD_STEPS = 20_000
@@ -138,7 +137,7 @@ def measure_all(arguments: argparse.Namespace, results: Results) -> None:
         contenders = Contenders(arguments.lockstep, arguments.data_dir, scratch, cores)
         for key in arguments.only:
             if key == PEAK:
-                results.peak = figures(run(Command(python("peak.py"))))
+                results.peak = figures(run(Command(peer_command("peak"))))
             else:
                 measure_row(key, contenders, arguments, results, began)
             results.write(arguments.output)

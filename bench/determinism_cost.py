@@ -4,7 +4,7 @@ import argparse
 import statistics
 from pathlib import Path
 
-from processes import train
+from lib.processes import train
 
 # The model, the micro-batch size within a global batch of 128, and the steps of one run.
 WORK = [("cnn", 64, 60), ("cnn", 32, 60), ("mlp", 64, 1000), ("mlp", 32, 1000)]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from processes import as_ranks, python, run, train
+from lib.processes import as_ranks, peer_command, run, train
 
 RANKS = 2
 WEIGHTS = "timm/resnet18.a1_in1k"
@@ -44,7 +44,7 @@ def with_lockstep(options: argparse.Namespace, root: Path, seed: int) -> float:
 
 
 def with_pytorch(options: argparse.Namespace, root: Path, seed: int) -> float:
-    peer = python("peer_fine_tune.py", root, options.image_size, options.epochs, seed)
+    peer = peer_command("fine_tune", root, options.image_size, options.epochs, seed)
     run(*as_ranks(peer, RANKS))
     return float((root / "accuracy").read_text())
 

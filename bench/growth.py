@@ -6,15 +6,13 @@ import os
 import statistics
 from pathlib import Path
 
-import all_reduce
-import hosts
-import rank_cost
-from choices import some_of
-from contenders import LOCKSTEP, Contenders
-from markdown import number, table
-from processes import Command, Running, run, scratch_directory, summary
-from scaling_model import PARAMETERS, Network, efficiency
-from workloads import RANKS, WORKLOADS
+from lib import all_reduce, hosts, rank_cost
+from lib.choices import some_of
+from lib.contenders import LOCKSTEP, Contenders
+from lib.markdown import number, table
+from lib.processes import Command, Running, run, scratch_directory, summary
+from lib.scaling_model import PARAMETERS, Network, efficiency
+from lib.workloads import RANKS, WORKLOADS
 
 SAME_ANSWER = (
     "--dataset synthetic --model-arch mlp --drop-prob 0.2 --deterministic --global-batch-size 64 "

@@ -5,7 +5,7 @@ import csv
 import tempfile
 from pathlib import Path
 
-from processes import Command, run
+from lib.processes import Command, run
 
 GRID = ["learning-rate=0.0001,0.001,0.01", "drop-prob=0,0.2,0.5", "weight-decay=0,0.0001,0.001"]
 VALIDATIONS = 18

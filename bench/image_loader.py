@@ -18,8 +18,8 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, io, transforms  # type: ignore[import-untyped]
 from torchvision.transforms import v2  # type: ignore[import-untyped]
 
-from photos import MEAN, STD, write_photos
-from processes import Command, run
+from lib.photos import MEAN, STD, write_photos
+from lib.processes import Command, run
 
 BATCH_SIZE = 64
 

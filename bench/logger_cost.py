@@ -13,7 +13,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from processes import Command, run, scratch_directory, summary
+from lib.processes import Command, run, scratch_directory, summary
 
 RUN = {
     "run": {"info": {"run_id": "r", "experiment_id": "0", "artifact_uri": "mlflow-artifacts:/r"}}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import LambdaLR
 
-from workloads import ADAM_RATE, MOMENTUM, SGD_RATE, Workload
+from lib.workloads import ADAM_RATE, MOMENTUM, SGD_RATE, Workload
 
 PADDING = -100  # The target that cross-entropy ignores.
 ALPHABET, CONTEXT, HEADS, WIDTH, LAYERS = 256, 64, 4, 64, 2

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import psutil  # type: ignore[import-untyped]
 
-BENCH = Path(__file__).resolve().parent
+BENCH = Path(__file__).resolve().parents[1]
 PATIENCE = 1800  # Seconds; enough for torch.compile.
 
 
@@ -121,8 +121,8 @@ def figures(output: str) -> dict[str, float]:
     return {name: float(value) for _, name, value in lines}
 
 
-def python(script: str, *arguments: object) -> list[object]:
-    return [sys.executable, BENCH / script, *arguments]
+def peer_command(module: str, *arguments: object) -> list[object]:
+    return ["env", f"PYTHONPATH={BENCH}", sys.executable, "-m", f"peers.{module}", *arguments]
 
 
 def as_ranks(

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hosts import Hosts
-from processes import BENCH, Command, figures, run, scratch_directory
-from workloads import RANKS
+from lib.hosts import Hosts
+from lib.processes import BENCH, Command, figures, run, scratch_directory
+from lib.workloads import RANKS
 
 SIZES = {
     "4 KB": 4_000,
@@ -38,6 +38,10 @@ def with_lockstep(
 
 def with_open_mpi(sizes: Sequence[int], effort: float) -> list[float]:
     with scratch_directory() as scratch:
-        run(Command(["mpicc", "-O2", BENCH / "all_reduce_mpi.c", "-o", scratch / "program"]))
+        run(
+            Command(
+                ["mpicc", "-O2", BENCH / "programs/all_reduce_mpi.c", "-o", scratch / "program"]
+            )
+        )
         mpirun = f"mpirun -n {RANKS} --allow-run-as-root --mca pml ob1 --mca btl self,vader".split()
         return microseconds(sizes, Command([*mpirun, scratch / "program", *plan(sizes, effort)]))

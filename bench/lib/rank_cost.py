@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from hosts import Hosts
-from processes import Command, Running, run
+from lib.hosts import Hosts
+from lib.processes import Command, Running, run
 
 SETTLE = 1  # Seconds for the other ranks to reach the exchange.
 WATCH = 4

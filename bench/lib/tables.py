@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from contenders import LOCKSTEP
-from markdown import number, table
-from results import Results, Series
-from rows import ROWS, Row
-from workloads import RANKS, WORKLOADS
+from lib.contenders import LOCKSTEP
+from lib.markdown import number, table
+from lib.results import Results, Series
+from lib.rows import ROWS, Row
+from lib.workloads import RANKS, WORKLOADS
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 APART = "\N{DAGGER}"

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
-from peer_models import PADDING
-from workloads import Workload
+from lib.workloads import Workload
+from peers.models import PADDING
 
 Batch = Sequence[Tensor]
 Data = tuple[int, Callable[[Tensor], Batch]]  # How many samples, and the batch of some indices.

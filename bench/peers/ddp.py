@@ -4,11 +4,11 @@ import contextlib
 import os
 import sys
 
+import peer_models
 import torch
 from torch import distributed, nn
 
-import peer_models
-from peer_rank import Rank
+from peers.rank import Rank
 
 
 def main() -> None:

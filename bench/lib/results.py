@@ -29,7 +29,7 @@ class Series:
 @dataclass
 class Results:
     processor: str = ""
-    peak: dict[str, float] = field(default_factory=dict)  # What peak.py prints.
+    peak: dict[str, float] = field(default_factory=dict)  # What peers/peak.py prints.
     # By row, with a case after a slash where it has several, and then by contender.
     series: dict[str, dict[str, Series]] = field(default_factory=dict)
 

@@ -6,10 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hosts import Hosts
-from photos import write_photos
-from processes import Command, Running, as_ranks, figures, python, run, scratch_directory, summary
-from workloads import ADAM_RATE, MOMENTUM, RANKS, SGD_RATE, Workload
+from lib.hosts import Hosts
+from lib.photos import write_photos
+from lib.processes import (
+    Command,
+    Running,
+    as_ranks,
+    figures,
+    peer_command,
+    run,
+    scratch_directory,
+    summary,
+)
+from lib.workloads import ADAM_RATE, MOMENTUM, RANKS, SGD_RATE, Workload
 
 LOCKSTEP, LIGHTNING, DDP, COMPILED = "lockstep", "Lightning", "tuned DDP", "torch.compile"
 INDEPENDENT, BARE, OPEN_MPI = "independent runs", "bare loop", "Open MPI"
@@ -59,8 +68,8 @@ class Contenders:
         if name == LOCKSTEP:
             words = self.lockstep(work, run_dir, 1 if hosts else RANKS)
             return hosts.as_ranks(words) if hosts else [Command(words)]
-        script = "peer_lightning.py" if name == LIGHTNING else "peer_ddp.py"
-        words = python(script, work.name, "--steps", work.steps)
+        module = "lightning_trainer" if name == LIGHTNING else "ddp"
+        words = peer_command(module, work.name, "--steps", work.steps)
         words += ["--data", data] if (data := self._data(work)) else []
         words += ["--compile"] if name == COMPILED else []
         cache = {"TORCHINDUCTOR_CACHE_DIR": str(self.program.parents[1] / "torch-compile")}

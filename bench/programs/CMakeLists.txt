@@ -1,4 +1,6 @@
-foreach(program image_loader heavy_state tiny_run trainer_overhead)
+# Not part of `all`: ./dev bench builds those that it needs, and the target `benchmarks` all of them.
+set(programs image_loader heavy_state tiny_run trainer_overhead)
+foreach(program IN LISTS programs)
   add_executable(${program} ${program}.cpp)
   lockstep_compile_settings(${program})
   target_link_libraries(${program} PRIVATE lockstep::lockstep)
@@ -8,3 +10,6 @@ foreach(program image_loader heavy_state tiny_run trainer_overhead)
 endforeach()
 
 lockstep_program(all_reduce all_reduce.cpp)
+
+add_custom_target(benchmarks)
+add_dependencies(benchmarks ${programs} all_reduce)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from workloads import RANKS
+from lib.workloads import RANKS
 
 PARAMETERS = {"mlp": 235_146, "cnn": 421_834, "resnet18": 11_181_642}
 

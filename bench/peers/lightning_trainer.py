@@ -1,12 +1,12 @@
 """One rank of Lightning's Trainer, with all that it can do without switched off."""
 
 import lightning
+import peer_models
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-import peer_models
-from peer_data import Batch
-from peer_rank import Rank
+from peers.data import Batch
+from peers.rank import Rank
 
 
 class Model(lightning.LightningModule):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from processes import BENCH, Command, run, scratch_directory
+from lib.processes import BENCH, Command, run, scratch_directory
 
 TESTCLUSTER = BENCH.parent / "tests" / "testcluster"
 NEEDS = "testcluster needs root on Debian"

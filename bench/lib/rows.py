@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from contenders import BARE, COMPILED, DDP, INDEPENDENT, LIGHTNING, OPEN_MPI
+from lib.contenders import BARE, COMPILED, DDP, INDEPENDENT, LIGHTNING, OPEN_MPI
 
 Kind = Literal["rate", "scaling", "cluster", "overhead", "all-reduce", "start-up", "memory"]
 

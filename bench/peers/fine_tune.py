@@ -1,4 +1,4 @@
-"""One rank of fine_tune.py's recipe in PyTorch. Arguments: FOLDER IMAGE_SIZE EPOCHS SEED."""
+"""One rank of ../fine_tune.py's recipe in PyTorch. Arguments: FOLDER IMAGE_SIZE EPOCHS SEED."""
 
 import os
 import sys

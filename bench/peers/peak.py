@@ -2,13 +2,13 @@
 
 import time
 
+import peer_data
+import peer_models
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-import peer_data
-import peer_models
-from workloads import WORKLOADS, Workload
+from lib.workloads import WORKLOADS, Workload
 
 
 def operations_a_sample(work: Workload) -> float:

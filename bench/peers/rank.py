@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import peer_data
 import torch
 
-import peer_data
-from workloads import WORKLOADS
+from lib.workloads import WORKLOADS
 
 
 class Rank:

@@ -1,0 +1,1 @@
+"""What the benchmarks share: workloads, processes, results and their tables."""

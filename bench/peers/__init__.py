@@ -1,0 +1,1 @@
+"""The PyTorch programs that lockstep is measured against."""
