@@ -2,11 +2,11 @@
 
 oldest_glibc=2.28
 
-# These must be the host's own: glibc, the site's MPI and the GPU's driver.
-host_libraries='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|util|anl|resolv|mpi.*|cuda|nvidia-.*))\.so'
+# These must be the host's own: glibc, the site's MPI, the GPU's driver, and libheif, whose codecs
+# come with patents and the GPL.
+host_libraries='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|util|anl|resolv|mpi.*|cuda|nvidia-.*|heif))\.so'
 
-# Libraries that others open by name at run time, from beside themselves. libheif is opened too, but
-# must stay the host's: its codecs come with patents and the GPL.
+# Libraries that others open by name at run time, from beside themselves.
 declare -A opened_by=(
   [liblockstep]='liblockstep_mpi.so'
   [libmkl_core]='libmkl_def.so.* libmkl_avx*.so.* libmkl_vml_def.so.* libmkl_vml_cmpt.so.* libmkl_vml_avx*.so.*'

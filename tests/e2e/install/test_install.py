@@ -1,20 +1,35 @@
 """A project outside the checkout gets lockstep by find_package or FetchContent, and trains."""
 
+import json
 import os
 import re
+import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, SGD_MLP, metric_rows, run, summary
+from harness import BUILD, ROOT, SGD_MLP, metric_rows, require_program, run, summary
 
-# The same compiler and flags as the build under test, so that ccache already holds the results.
-# The linker is left at its default, which is stricter than mold.
+# The same compiler and flags as the build under test. The linker is left at its default, which is
+# stricter than mold.
 INHERITED = re.compile(
     r"CMAKE_(BUILD_TYPE|CXX_COMPILER|CXX_COMPILER_LAUNCHER|CXX_FLAGS|CXX_FLAGS_RELEASE"
     r"|PREFIX_PATH):|LOCKSTEP_WERROR:"
 )
+
+PARTS = """
+cmake_minimum_required(VERSION 3.25)
+project(parts LANGUAGES CXX)
+find_package(lockstep REQUIRED)
+add_library(object OBJECT submit_job.cpp)
+target_link_libraries(object PRIVATE lockstep::core)
+foreach(library jobs lockstep)
+  add_executable(with_${library} $<TARGET_OBJECTS:object>)
+  target_link_libraries(with_${library} PRIVATE lockstep::${library})
+endforeach()
+"""
 
 
 def configure(source, directory, *options):
@@ -23,13 +38,25 @@ def configure(source, directory, *options):
     return run("cmake", "-G", "Ninja", "-S", source, "-B", directory, *inherited, *options)
 
 
-def build_and_train(directory, env=None):
-    run("cmake", "--build", directory, "-j2", "-t", "regressor", env=env, timeout=1800).expect(0)
+def compile_commands(directory):
+    return json.loads((directory / "compile_commands.json").read_text())
+
+
+def libraries_of(program):
+    """The names of all that it loads, without `lib` and `.so`."""
+    return set(re.findall(r"lib(\S+?)\.so\S* =>", run("ldd", program).expect(0).out))
+
+
+def build_and_train(directory):
+    run("cmake", "--build", directory, "-j2", "-t", "regressor", timeout=1800).expect(0)
     run(directory / "regressor", "--devices", 2, "--run-dir", "run").expect(0)
     assert summary("run")["status"] == "finished"
     assert summary("run")["world_size"] == 2
     losses = [float(row["train_loss"]) for row in metric_rows("run") if row["train_loss"]]
     assert losses[-1] < losses[0]
+    loaded = libraries_of(directory / "regressor")
+    assert "lockstep" in loaded
+    assert not loaded & {"lockstep_jobs", "lockstep_vision", "jpeg", "png16", "tiff", "webp", "gif"}
 
 
 @pytest.fixture
@@ -62,10 +89,10 @@ def git_url(tmp_path):
     return f"file://{repository}"
 
 
-def test_the_installed_program_trains_on_its_own_library(installed):
+def test_the_installed_program_trains_on_its_own_libraries(installed):
     program = installed / "bin/lockstep"
-    library = re.search(r"liblockstep\.so => (\S+)", run("ldd", program).expect(0).out)[1]
-    assert Path(library).resolve().is_relative_to(installed)
+    libraries = re.findall(r"liblockstep\w*\.so => (\S+)", run("ldd", program).expect(0).out)
+    assert [Path(file).resolve().is_relative_to(installed) for file in libraries] == [True] * 3
     run(program, "train", *SGD_MLP, "--devices", 2, "--run-dir", "run").expect(0)
     assert summary("run")["step"] == 20
 
@@ -94,12 +121,58 @@ def test_find_package_refuses_another_libtorch(installed, project, tmp_path):
     assert "holds 9.1" in message
 
 
+def test_find_package_refuses_a_compiler_with_an_older_cpp_library(installed, project):
+    if "conda-linux-gnu" not in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("lockstep was built with the system's compiler")
+    require_program("/usr/bin/g++")
+    if int(run("/usr/bin/g++", "-dumpversion").expect(0).out.split(".")[0]) >= 14:
+        pytest.skip("the system's compiler is as recent as conda-forge's")
+    options = [f"-Dlockstep_ROOT={installed}", "-DCMAKE_CXX_COMPILER=/usr/bin/g++"]
+    message = " ".join(configure(project, project / "build", *options).expect(1).err.split())
+    assert re.search(r"/usr/bin/g\+\+ \(GNU [\d.]+\) is too old .* lacks .*GLIBCXX_3", message)
+    assert re.search(r"-DCMAKE_CXX_COMPILER=\S+conda-linux-gnu-g\+\+", message)
+
+
+def test_a_program_that_submits_jobs_loads_no_image_code(installed, tmp_path):
+    shutil.copy(ROOT / "examples/submit_job.cpp", tmp_path)
+    (tmp_path / "CMakeLists.txt").write_text(PARTS)
+    configure(tmp_path, "build", f"-Dlockstep_ROOT={installed}").expect(0)
+    run("cmake", "--build", "build", timeout=600).expect(0)
+    for program in ("build/with_jobs", "build/with_lockstep"):
+        assert {"lockstep", "lockstep_jobs"} <= libraries_of(program)
+        assert "lockstep_vision" not in libraries_of(program)
+        assert run(program, "local", "sh", "-c", "exit 5").status == 5
+
+
+def test_it_configures_without_any_optional_library(tmp_path):
+    packages = ["CURL", "JPEG", "PNG", "TIFF", "GIF"]
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{package}=ON" for package in packages]
+    hidden += [f"-DLOCKSTEP_{name}_INCLUDE_DIR=" for name in ("WEBP", "HEIF", "UTF8PROC")]
+    result = configure(ROOT, tmp_path, *hidden, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON").expect(0)
+    for name in ("libcurl", "utf8proc", "jpeg", "png", "tiff", "gif", "webp", "heif"):
+        assert name in result.err
+    built = {Path(command["file"]) for command in compile_commands(tmp_path)}
+    assert set(ROOT.glob("src/**/missing/*.cpp")) <= built
+
+
+@pytest.mark.slow
 def test_fetch_content(git_url, project):
-    url = f"-DLOCKSTEP_GIT_URL={git_url}"
-    configure(project, project / "fetch", url).expect(0)
-    # Building inside the clone gives its files the relative paths under which ccache knows them.
-    clone = project / "fetch/_deps/lockstep-src"
-    configure(project, clone / "build", url, f"-DFETCHCONTENT_SOURCE_DIR_LOCKSTEP={clone}").expect(
-        0
-    )
-    build_and_train(clone / "build", env={"CCACHE_BASEDIR": clone})
+    configure(project, project / "build", f"-DLOCKSTEP_GIT_URL={git_url}").expect(0)
+    build_and_train(project / "build")
+
+
+@pytest.mark.slow
+def test_each_source_includes_what_it_needs(tmp_path):
+    """In the usual build, a folder's sources are one file and may lean on each other's includes."""
+    options = ["-DLOCKSTEP_UNITY=OFF", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    configure(ROOT, tmp_path, *options, "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON").expect(0)
+
+    def complaint(command):
+        words = [*shlex.split(command["command"]), "-fsyntax-only"]
+        result = run(*words, cwd=command["directory"], timeout=600)
+        return result.err if result.status else ""
+
+    commands = [one for one in compile_commands(tmp_path) if one["file"].startswith(f"{ROOT}/src")]
+    assert len(commands) > 200
+    with ThreadPoolExecutor(2) as pool:
+        assert not "".join(pool.map(complaint, commands))

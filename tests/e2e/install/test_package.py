@@ -53,6 +53,7 @@ def bare_root():
     return root
 
 
+@pytest.mark.slow
 def test_it_trains_in_a_bare_root_to_the_same_weights(package, bare_root, tmp_path):
     inside = ["unshare", "--mount", "sh", "-ec", IN_BARE_ROOT, "sh", bare_root, package, tmp_path]
     flags = [*SGD_MLP, "--devices", 2]
@@ -81,9 +82,12 @@ def test_it_needs_no_glibc_after_2_28(package):
     assert 17 <= max(int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", needs)) <= 28
 
 
-def test_it_has_the_mpi_plugin_but_leaves_mpi_and_glibc_to_the_host(package):
+def test_it_has_the_mpi_plugin_but_leaves_mpi_glibc_and_libheif_to_the_host(package):
     names = {file.name for file in (package / "lib").iterdir()}
-    assert not [name for name in names if re.match(r"lib(c|m|mpi|open-pal)\.so", name)]
+    assert not [
+        name for name in names if re.match(r"lib(c|m|mpi|open-pal|heif|x265|de265)\.so", name)
+    ]
+    assert {"liblockstep.so", "liblockstep_jobs.so", "liblockstep_vision.so"} <= names
     require((BUILD / "lib/liblockstep_mpi.so").exists(), "the MPI plug-in")
     assert "liblockstep_mpi.so" in names
 

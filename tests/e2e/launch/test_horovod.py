@@ -7,6 +7,8 @@ import pytest
 
 from harness import LOCKSTEP, SGD_MLP, require, run, summary, train, weight_distance
 
+pytestmark = pytest.mark.slow  # Only ./dev test --slow installs Horovod.
+
 TOOLS = Path(os.environ.get("LOCKSTEP_HOROVOD_BIN", "absent"))
 # conda-forge builds Horovod's collectives without Gloo, so horovodrun refuses that mode. Its
 # launcher is pure Python, and lockstep uses none of those collectives.
