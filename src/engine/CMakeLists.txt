@@ -4,7 +4,9 @@ lockstep_wing(engine USES base options cluster LINKS lockstep_torch)
 set(vectorised comm/vector_kernels.cpp kernels/loops.cpp)
 set(alternatives comm/cuda.cpp comm/no_cuda.cpp
                  kernels/product_in_libtorch.cpp kernels/product_in_onednn.cpp)
-lockstep_folders(lockstep_engine comm data optim kernels HOT EXCEPT ${vectorised} ${alternatives})
+lockstep_folders(lockstep_engine data optim kernels HOT EXCEPT ${alternatives} ${vectorised})
+lockstep_folders(lockstep_engine comm comm/transports torch_compat TOGETHER HOT
+                 EXCEPT ${alternatives} ${vectorised})
 
 target_sources(lockstep_engine PRIVATE ${vectorised})
 # No fused multiply-adds, or ranks with AVX-512 and ranks with AVX2 would round updates differently.
@@ -35,5 +37,5 @@ else()
 endif()
 
 # LibTorch's Gloo back end is compiled in, but Gloo's own headers are not shipped.
-target_include_directories(lockstep_engine SYSTEM PRIVATE comm/gloo_shim)
+target_include_directories(lockstep_engine SYSTEM PRIVATE torch_compat/gloo_shim)
 add_subdirectory(comm/mpi_plugin)

@@ -9,7 +9,7 @@
 #include <deque>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
-#include "engine/comm/c10d_glue.h"
+#include "engine/comm/transports/c10d_glue.h"
 
 namespace lockstep {
 namespace {

@@ -3,10 +3,10 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <thread>
+#include "engine/torch_compat/streams.h"
 
 namespace lockstep {
 namespace {
@@ -101,7 +101,7 @@ void Group::download(const char* name, const at::Tensor& from, const at::Tensor&
   to.copy_(from, /*non_blocking=*/true);
   if (from.is_cpu()) return;
   c10::Event arrived(from.device().type());
-  arrived.record(c10::impl::VirtualGuardImpl(from.device().type()).getStream(from.device()));
+  arrived.record(torch_compat::current_stream(from.device()));
   link_.enter_collective(name);
   while (!arrived.query()) {  // Throws a kernel's error, which is this rank's own.
     guarded([&] { engine_->check_queued_work(); });

@@ -1,8 +1,9 @@
 #pragma once
 #include <ATen/core/Generator.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <cstdint>
+
+#include "engine/torch_compat/generators.h"
 
 namespace lockstep {
 
@@ -12,12 +13,9 @@ namespace lockstep {
 class PrivateGenerator {
  public:
   /// Call it before starting threads that will make one. Later calls do nothing.
-  static void install();
+  static void install() { torch_compat::GeneratorOverride::install(); }
 
   PrivateGenerator();
-  PrivateGenerator(const PrivateGenerator&) = delete;
-  PrivateGenerator& operator=(const PrivateGenerator&) = delete;
-  ~PrivateGenerator();
 
   /// Costs nothing until a number is drawn.
   void seed(std::uint64_t seed);
@@ -25,7 +23,7 @@ class PrivateGenerator {
   [[nodiscard]] const at::Generator& get();
 
  private:
-  c10::impl::IncludeDispatchKeyGuard interception_;
+  torch_compat::GeneratorOverride override_;
   std::int64_t program_seeds_;
   std::uint64_t seed_ = 0;
   at::Generator generator_;

@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "engine/data/seeding.h"
+#include "engine/torch_compat/generators.h"
 
 namespace lockstep {
 namespace {
@@ -63,7 +64,9 @@ void GlobalGenerators::seed(std::initializer_list<std::int64_t> parts) const {
   if (of_device_.defined()) of_device_.set_current_seed(seed);
 }
 
-bool global_generator_was_used() { return global_generator().engine().data().next_ != 0; }
+bool global_generator_was_used() {
+  return torch_compat::was_drawn_from(at::detail::getDefaultCPUGenerator());
+}
 
 std::int64_t count_program_seeds() {
   const std::scoped_lock lock(global_generator().mutex_);

@@ -2,7 +2,7 @@
 
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
+#include "engine/torch_compat/streams.h"
 
 namespace lockstep {
 namespace {
@@ -40,8 +40,7 @@ class UploadingFeed final : public Feed {
     std::optional<MicroBatch> micro = feed_->next();
     if (!micro) return micro;
     start_copies(batch_in(*micro), copies_);
-    const c10::Stream compute =
-        c10::impl::VirtualGuardImpl(copies_.device_type()).getStream(copies_.device());
+    const c10::Stream compute = torch_compat::current_stream(copies_.device());
     c10::Event copied(copies_.device_type());
     copied.record(copies_);
     copied.block(compute);
@@ -66,8 +65,7 @@ class UploadingFeed final : public Feed {
 std::unique_ptr<Feed> open_feed_on(c10::Device device, Source& source, FeedOptions options) {
   if (device.is_cpu()) return open_feed(source, options);
   // One for the process, since the allocator caches memory stream by stream.
-  static const c10::Stream copies =
-      c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+  static const c10::Stream copies = torch_compat::side_stream(device);
   options.on_read = [](Batch& batch) { start_copies(batch, copies); };
   return std::make_unique<UploadingFeed>(open_feed(source, options), copies);
 }

@@ -5,6 +5,7 @@
 
 #include "engine/kernels/convolution.h"
 #include "engine/kernels/operators.h"
+#include "engine/torch_compat/storage.h"
 
 namespace lockstep::kernels {
 namespace {
@@ -35,8 +36,7 @@ at::Tensor as_matrix(const at::Tensor& weight) {
 
 /// The same memory as a channels-last tensor that is no view, which autograd may then keep.
 at::Tensor as_channels_last(const at::Tensor& matrix, at::IntArrayRef sizes) {
-  matrix.unsafeGetTensorImpl()->set_sizes_and_strides(sizes,
-                                                      c10::get_channels_last_strides_2d(sizes));
+  torch_compat::reshape_to_channels_last(matrix, sizes);
   return matrix;
 }
 

@@ -6,14 +6,13 @@
 #include <c10/core/GradMode.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
-#include <torch/csrc/autograd/function_hook.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "engine/optim/gradient_math.h"
-#include "engine/optim/storage.h"
+#include "engine/torch_compat/autograd.h"
+#include "engine/torch_compat/storage.h"
 
 namespace lockstep {
 namespace {
@@ -21,16 +20,6 @@ namespace {
 // The first bucket is small so that the network has work early in the backward pass.
 constexpr std::size_t kFirstBucketBytes = std::size_t{1} << 20U;
 constexpr std::size_t kBucketBytes = std::size_t{25} << 20U;
-
-// Tensor::register_hook would fire before the gradient has been accumulated.
-class AfterAccumulation final : public torch::autograd::PostAccumulateGradHook {
- public:
-  explicit AfterAccumulation(std::function<void()> call) : call_(std::move(call)) {}
-  void operator()(const at::Tensor& /*parameter*/) override { call_(); }
-
- private:
-  std::function<void()> call_;
-};
 
 void check_type(const std::string& name, const at::Tensor& tensor) {
   const bool real = tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kDouble;
@@ -101,8 +90,7 @@ FlatParameters::FlatParameters(const NamedParameters& trainable, Layout layout)
   awaited_.resize(buckets_.size());
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     for (const at::Tensor& handle : parameters_[i].handles) {
-      torch::autograd::impl::set_post_acc_grad_hooks(
-          handle, std::make_unique<AfterAccumulation>([this, i] { after_accumulation(i); }));
+      torch_compat::set_hook_after_accumulation(handle, [this, i] { after_accumulation(i); });
     }
   }
 }
@@ -111,7 +99,7 @@ FlatParameters::~FlatParameters() {
   release_gradients();
   for (const FlatParameter& parameter : parameters_) {
     for (const at::Tensor& handle : parameter.handles) {
-      torch::autograd::impl::set_post_acc_grad_hooks(handle, nullptr);
+      torch_compat::remove_hook_after_accumulation(handle);
     }
   }
 }
@@ -155,10 +143,11 @@ void FlatParameters::add_bucket(Range parameters) {
   }
   bucket.message = bucket.gradients;
   bucket.owned_values = bucket.values.narrow(0, bucket.owned.begin, share);
-  if (bucket.block != kNoBlock) free_memory(bucket.owned_values = at::empty({share}, options));
+  if (bucket.block != kNoBlock)
+    torch_compat::free_memory(bucket.owned_values = at::empty({share}, options));
   if (layout_.shards_gradients) {
-    free_memory(bucket.gradients);
-    free_memory(bucket.owned_gradients = at::empty({share}, options));
+    torch_compat::free_memory(bucket.gradients);
+    torch_compat::free_memory(bucket.owned_gradients = at::empty({share}, options));
   } else {
     bucket.owned_gradients = bucket.gradients.zero_().narrow(0, bucket.owned.begin, share);
   }
@@ -203,7 +192,7 @@ void FlatParameters::adopt_gradient(std::size_t index) {
   const FlatParameter& parameter = parameters_[index];
   const c10::NoGradGuard no_grad;
   const at::Tensor& of_bucket = buckets_[parameter.bucket].gradients;
-  if (ensure_memory(of_bucket)) of_bucket.zero_();
+  if (torch_compat::ensure_memory(of_bucket)) of_bucket.zero_();
   bool filled = parameter.handles[0].grad().is_same(parameter.gradient);
   for (const at::Tensor& handle : parameter.handles) {
     const at::Tensor& fresh = handle.grad();

@@ -15,8 +15,8 @@
 
 #include "engine/comm/group.h"
 #include "engine/comm/vector_kernels.h"
+#include "engine/optim/copy_to_host.h"
 #include "engine/optim/optimizer.h"
-#include "engine/optim/storage.h"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 #include "engine/comm/group.h"
 #include "engine/optim/gradient_exchange.h"
 #include "engine/optim/gradient_math.h"
-#include "engine/optim/storage.h"
+#include "engine/torch_compat/storage.h"
 
 namespace lockstep {
 namespace {
@@ -34,7 +34,7 @@ class ShardedExchange final : public GradientExchange {
   void begin_step(std::int64_t /*slots*/) override {
     for (const Bucket& bucket : flat_.buckets()) {
       drop(bucket);
-      ensure_memory(bucket.owned_gradients);
+      torch_compat::ensure_memory(bucket.owned_gradients);
       bucket.owned_gradients.zero_();
     }
   }
@@ -52,7 +52,7 @@ class ShardedExchange final : public GradientExchange {
 
  private:
   void ask_to_reduce(std::size_t index) {
-    if (has_memory(flat_.buckets()[index].gradients)) {
+    if (torch_compat::has_memory(flat_.buckets()[index].gradients)) {
       collective_scheduler_.ask(CollectiveScheduler::kReduceBucket,
                                 static_cast<std::int64_t>(index));
     }
@@ -70,7 +70,7 @@ class ShardedExchange final : public GradientExchange {
 
   void drop(const Bucket& bucket) {
     flat_.release_gradients(bucket);
-    free_memory(bucket.gradients);
+    torch_compat::free_memory(bucket.gradients);
   }
 
   FlatParameters& flat_;

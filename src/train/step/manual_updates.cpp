@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 #include <lockstep/error.h>
-#include <torch/csrc/autograd/variable.h>
 
+#include "engine/torch_compat/autograd.h"
 #include "train/step/autocast.h"
 
 namespace lockstep {
@@ -104,7 +104,7 @@ void ManualUpdates::update(const CollectiveScheduler::Operation& operation) {
   optimizer.begin_step(shape_);
   // So that autograd refuses a graph which was built on the old weights, as it does in PyTorch.
   for (const FlatParameter& parameter : optimizer.parameters().parameters()) {
-    for (const at::Tensor& handle : parameter.handles) torch::autograd::impl::bump_version(handle);
+    for (const at::Tensor& handle : parameter.handles) torch_compat::mark_modified(handle);
   }
   optimizers_.agreement().watch();
 }

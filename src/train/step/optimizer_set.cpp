@@ -8,7 +8,8 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "engine/optim/storage.h"
+#include "engine/optim/copy_to_host.h"
+#include "engine/torch_compat/storage.h"
 #include "train/resume/model_state.h"
 #include "train/resume/tensor_io.h"
 
@@ -126,7 +127,7 @@ void OptimizerSet::make_model_whole() {
   if (!shards_) return;
   const FlatParameters& flat = optimizers_[0].parameters();
   for (const Bucket& bucket : flat.buckets()) {  // This is the peak of memory.
-    if (flat.layout().shards_gradients) free_memory(bucket.owned_gradients);
+    if (flat.layout().shards_gradients) torch_compat::free_memory(bucket.owned_gradients);
   }
   shards_->make_whole();
 }

@@ -1,11 +1,11 @@
 #include "train/step/parameter_shards.h"
 
-#include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 #include <lockstep/error.h>
 
 #include "engine/comm/group.h"
-#include "engine/optim/storage.h"
+#include "engine/optim/copy_to_host.h"
+#include "engine/torch_compat/storage.h"
 #include "train/model.h"
 
 namespace lockstep {
@@ -16,13 +16,11 @@ constexpr const char* kRemedy =
     "call forward on the Sharded<M> itself, in a step; elsewhere, use "
     "Trainer::with_whole_parameters";
 
-/// Reading freed memory would be a crash with no name in it.
 at::Tensor placeholder_for(const FlatParameter& parameter) {
-  at::Tensor tensor = at::empty({}, parameter.values.options()).expand(parameter.values.sizes());
-  tensor.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+  return torch_compat::unreadable_like(
+      parameter.values,
       parameter.name +
-      " was read while --strategy fsdp had it divided among the ranks\n  fix: " + kRemedy);
-  return tensor;
+          " was read while --strategy fsdp had it divided among the ranks\n  fix: " + kRemedy);
 }
 
 }  // namespace
@@ -89,7 +87,7 @@ void ParameterShards::divide() {
   for (Block& block : blocks_) {
     for (const std::size_t index : block.buckets) {
       const Bucket& bucket = flat_.buckets()[index];
-      ensure_memory(bucket.owned_values);
+      torch_compat::ensure_memory(bucket.owned_values);
       bucket.owned_values.copy_(bucket.values.slice(0, bucket.owned.begin, bucket.owned.end));
     }
     free_unless_needed(block);
@@ -101,7 +99,8 @@ void ParameterShards::make_whole() {
   const c10::NoGradGuard no_grad;
   for (Block& block : blocks_) {
     gather(block);
-    for (const std::size_t index : block.buckets) free_memory(flat_.buckets()[index].owned_values);
+    for (const std::size_t index : block.buckets)
+      torch_compat::free_memory(flat_.buckets()[index].owned_values);
   }
 }
 
@@ -162,7 +161,7 @@ void ParameterShards::after_forward(std::size_t index, const std::vector<at::Ten
 void ParameterShards::gather(Block& block) {
   for (const std::size_t index : block.buckets) {
     const Bucket& bucket = flat_.buckets()[index];
-    ensure_memory(bucket.values);
+    torch_compat::ensure_memory(bucket.values);
     group_.all_gather(kBlockGather, bucket.values, bucket.owned_values);
   }
   if (!std::exchange(block.is_whole, true)) show(block, true);
@@ -172,7 +171,8 @@ void ParameterShards::free_unless_needed(Block& block) {
   if (!divided_ || !block.is_whole || block.in_forward > 0 || block.in_backward) return;
   block.is_whole = false;
   show(block, false);
-  for (const std::size_t index : block.buckets) free_memory(flat_.buckets()[index].values);
+  for (const std::size_t index : block.buckets)
+    torch_compat::free_memory(flat_.buckets()[index].values);
 }
 
 void ParameterShards::show(const Block& block, bool whole) {

@@ -2,10 +2,10 @@
 #include <sched.h>
 
 #include <bit>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "engine/comm/c10d_glue.h"
 #include "engine/comm/engine.h"
+#include "engine/comm/transports/c10d_glue.h"
+#include "engine/torch_compat/gloo.h"
 
 namespace lockstep {
 namespace {
@@ -122,12 +122,9 @@ class GlooEngine final : public NetworkEngine {
 
 std::unique_ptr<Engine> make_gloo_engine(JobLink& link, const std::string& name, int rank, int size,
                                          const std::string& address) {
-  using Gloo = c10d::ProcessGroupGloo;
   const PoliteThreads polite;
-  auto options = Gloo::Options::create(kNeverGiveUp);
-  options->devices.push_back(Gloo::createDeviceForHostname(address));
-  return std::make_unique<GlooEngine>(c10::make_intrusive<Gloo>(
-      c10::make_intrusive<LinkStore>(link, name + "/"), rank, size, options));
+  return std::make_unique<GlooEngine>(torch_compat::make_gloo_backend(
+      c10::make_intrusive<LinkStore>(link, name + "/"), rank, size, address, kNeverGiveUp));
 }
 
 }  // namespace lockstep
