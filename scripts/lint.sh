@@ -24,57 +24,93 @@ check() {
   "${@:3}" "${files[@]}" || failed+=("$1")
 }
 
-# The compile commands that cover these files. A header counts for its whole folder, and so does a
-# unit test, since a folder's tests are compiled as one file. A public header counts for all.
-translation_units() {
-  local file patterns=()
-  for file; do
-    case $file in
-      include/* | tests/support/*) patterns+=(-e /) ;;
-      *.h | tests/*) patterns+=(-e "/${file%/*}/") ;;
-      *) patterns+=(-e "/$file") ;;
-    esac
-  done
-  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$tidy_dir/compile_commands.json" |
-    grep -F "${patterns[@]}" | grep -vF /lockstep-layers/ | sort -u
+# The sources that are checked for this file. For a header they are those of its folder or, if it has
+# none, those that include it.
+sources_for() {
+  if [[ $1 != *.h ]]; then
+    echo "$1"
+  else
+    compgen -G "${1%/*}/*.cpp" ||
+      git grep --untracked -lE "^#include .*[/\"]${1##*/}[>\"]" -- '*.cpp' || true
+  fi
 }
 
-# run_clang_tidy [OPTION]...: on each file that standard input lists.
+# Each line is a file that the build compiles and, after a tab, a source that it is or includes.
+unit_sources() {
+  local unit
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$tidy_dir/compile_commands.json" | sort -u |
+    while IFS= read -r unit; do
+      if [[ $unit == "$tidy_dir"/*/[Uu]nity/* ]]; then
+        sed -n 's/^#include "\(.*\)".*/\1/p' "$unit" | sed "s|^[^/]|$root/src/&|"
+      else
+        echo "$unit"
+      fi | awk -v unit="$unit" '{ print unit "\t" $0 }'
+    done
+}
+
+# The compiled files, mostly unity groups, that hold these files.
+units_holding() {
+  local file
+  for file; do sources_for "$file"; done | sed "s|^|$root/|" |
+    awk -F '\t' 'FILENAME == "-" { wanted[$0]; next } $2 in wanted { print $1 }' - <(unit_sources) |
+    uniq
+}
+
+# run_clang_tidy [OPTION]...: on each file that standard input lists. Findings name a wing's files by
+# their paths in src/, not through the build's links to them.
 run_clang_tidy() {
   xargs --no-run-if-empty --delimiter='\n' --max-args=1 --max-procs="$(job_count)" \
     "$linters/clang-tidy" --quiet -p "$tidy_dir" --config-file=.clang-tidy \
-    --extra-arg="--sysroot=${sysroot:-/}" "$@"
+    --extra-arg="--sysroot=${sysroot:-/}" "$@" | sed -E 's|^[^:]*/lockstep-wings/[a-z]+/|src/|'
 }
 
-# Clang's own precompiled <torch/torch.h>, which takes over half off the time of a file.
-precompile_for_clang() {
-  echo '#include <torch/torch.h>' >"$tidy_dir/torch.h"
+# precompile NAME HEADERS...: Clang's own precompiled header, $tidy_dir/NAME.pch.
+precompile() {
+  printf '#include <%s>\n' "${@:2}" >"$tidy_dir/$1.h"
   "$linters/clang++-22" -ccc-install-dir "$library_prefix/bin" --target="$("$CXX" -dumpmachine)" \
     --sysroot="$sysroot" -std=gnu++20 -O2 -DNDEBUG -fPIC -DUSE_C10D_GLOO -DUSE_DISTRIBUTED \
     -isystem "$library_prefix/include" -isystem "$library_prefix/include/torch/csrc/api/include" \
-    -fpch-instantiate-templates -x c++-header "$tidy_dir/torch.h" -o "$tidy_dir/torch.pch"
+    -fpch-instantiate-templates -x c++-header "$tidy_dir/$1.h" -o "$tidy_dir/$1.pch"
+}
+
+# compiled_with PATTERN: the files whose compile commands match it.
+compiled_with() {
+  grep -E "^ *\"command\": .*($1)" "$tidy_dir/compile_commands.json" | sed 's/.* -c \(.*\)",$/\1/'
+}
+
+# Parsing the libraries' headers would take most of the time, so they are parsed once.
+run_clang_tidy_precompiled() {
+  local units=$1 status=0 odd heavy light name
+  local common=(algorithm chrono filesystem functional map mutex set thread fmt/format.h
+    nlohmann/json.hpp)
+  odd=$(compiled_with '-mavx|-fno-math-errno|-ffp-contract' | grep -Fx "$units") # Refuse a PCH.
+  heavy=$(compiled_with torch/csrc/api | grep -Fx "$units" | grep -vFx "$odd")
+  light=$(grep -vFx -e "$odd" -e "$heavy" <<<"$units")
+
+  [[ -z $heavy ]] || precompile heavy "${common[@]}" torch/torch.h &
+  [[ -z $light ]] || precompile light "${common[@]}"
+  printf %s "$odd" | run_clang_tidy || status=1
+  for name in light heavy; do
+    [[ $name == light ]] || wait
+    printf %s "${!name}" | run_clang_tidy --extra-arg=-O2 --extra-arg=-include-pch \
+      --extra-arg="$tidy_dir/$name.pch" || status=1
+  done
+  return "$status"
 }
 
 clang_tidy() {
   # Clang cannot read GCC's precompiled header, so it gets compile commands of its own.
-  local tidy_dir=$build_dir/tidy sysroot units heavy='' status=0
+  local tidy_dir=$build_dir/tidy sysroot units
   configure "$tidy_dir" -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DLOCKSTEP_WERROR=OFF
   sysroot=$("$CXX" -print-sysroot)
-  units=$(translation_units "$@") || {
-    warn "no CMake target compiles $*"
-    return 1
-  }
-  if [[ $conda != none ]]; then
-    configure "$build_dir"
-    heavy=$(sed -n 's/^ *"command": .*cmake_pch.* -c \(.*\)",$/\1/p' \
-      "$build_dir/compile_commands.json" | grep -Fx "$units") || true
+  units=$(units_holding "$@")
+  if [[ -z $units ]]; then
+    warn "this build does not compile $*, so clang-tidy cannot check it"
+  elif [[ $conda == none ]]; then # PyPI's clang-tidy comes without the compiler.
+    run_clang_tidy <<<"$units"
+  else
+    run_clang_tidy_precompiled "$units"
   fi
-  if [[ -n $heavy ]] && precompile_for_clang; then
-    run_clang_tidy --extra-arg=-include-pch --extra-arg="$tidy_dir/torch.pch" <<<"$heavy" || status=1
-    units=$(grep -vFx "$heavy" <<<"$units") || true
-  fi
-  printf %s "$units" | run_clang_tidy || status=1
-  return "$status"
 }
 
 type_check() {
