@@ -11,11 +11,6 @@ function(lockstep_compile_settings target)
     $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 endfunction()
 
-# For code whose speed matters less than the time that it takes to compile. At -O1, GCC takes the
-# value of an empty std::optional for an uninitialised one.
-set(LOCKSTEP_LESS_OPTIMISED
-    $<$<CONFIG:Release>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-
 # The headers of all wings and the libraries behind them, for this project's own programs.
 add_library(lockstep_internals INTERFACE)
 # Those libraries alone.
@@ -55,7 +50,8 @@ endfunction()
 function(lockstep_folders target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "HOT;TOGETHER" "" "OPTIONS;EXCEPT")
   if(NOT arg_HOT)
-    list(APPEND arg_OPTIONS ${LOCKSTEP_LESS_OPTIMISED})
+    # At -O1, GCC takes the value of an empty std::optional for an uninitialised one.
+    list(APPEND arg_OPTIONS $<$<CONFIG:Release>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   endif()
   get_filename_component(wing ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   set(units ${arg_UNPARSED_ARGUMENTS})
@@ -91,8 +87,8 @@ function(lockstep_program target)
 endfunction()
 
 # lockstep_use_torch_pch(TARGET): each source starts with the precompiled <torch/torch.h>, as suits
-# a program that includes <lockstep/lockstep.h>. The target may not be compiled with -O0, or the
-# compiler refuses the header.
+# a program that includes <lockstep/lockstep.h>. The target must keep the project's optimisation
+# level, or the compiler refuses the header.
 function(lockstep_use_torch_pch target)
   target_link_libraries(${target} PRIVATE lockstep_torch fmt::fmt)
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)

@@ -4,7 +4,6 @@ add_executable(scenario main.cpp ${scenarios})
 lockstep_compile_settings(scenario)
 target_link_libraries(scenario PRIVATE lockstep::core)
 lockstep_use_torch_pch(scenario)
-target_compile_options(scenario PRIVATE ${LOCKSTEP_LESS_OPTIMISED})
 set_target_properties(scenario PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_BATCH_SIZE 0
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 

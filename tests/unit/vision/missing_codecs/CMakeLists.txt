@@ -10,4 +10,6 @@ set_target_properties(missing_codecs_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_
 target_compile_options(missing_codecs_test PRIVATE -O0)
 target_include_directories(missing_codecs_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(missing_codecs_test PRIVATE lockstep_base GTest::gmock_main)
+# The twin of http.cpp comes first, and so wins over the real one in lockstep_base.
+target_link_options(missing_codecs_test PRIVATE LINKER:--allow-multiple-definition)
 add_test(NAME missing_codecs COMMAND missing_codecs_test)
