@@ -75,7 +75,8 @@ struct Stateful : Net {
 
   Optimization configure_optimizers() override {
     const std::vector<Schedule> schedules{
-        StepSchedule{1, 0.8}, PlateauSchedule{.monitor = "steady", .factor = 0.5, .patience = 1}};
+        StepSchedule{1, 0.8},
+        PlateauSchedule{.monitor = "steady", .mode = "min", .factor = 0.5, .patience = 1}};
     if (!knobs.variant.starts_with("torch")) return {AdamW{.lr = 0.02}, schedules};
     auto rest = norm->parameters();
     for (const auto& tensor : head->parameters()) rest.push_back(tensor);
@@ -99,7 +100,7 @@ void stateful(Trainer& trainer, const Knobs& knobs) {
   Noise noise(knobs.variant == "seeking-stream");
   auto validation = regression_data(21);
   trainer.add_callback(LearningRateMonitor());
-  trainer.add_callback(EarlyStopping({.monitor = "steady", .patience = 7}));
+  trainer.add_callback(EarlyStopping({.monitor = "steady", .mode = "min", .patience = 7}));
   trainer.fit(net, knobs.variant.ends_with("stream") ? Sources(noise) : Sources(rows), validation);
 }
 
@@ -144,16 +145,92 @@ void meddling(Trainer& trainer, const Knobs& knobs) {
   net.variant = knobs.variant;
   auto data = regression_data(knobs.samples);
   if (knobs.variant == "level")
-    trainer.add_callback(EarlyStopping({.monitor = "level", .patience = 1}));
+    trainer.add_callback(EarlyStopping({.monitor = "level", .mode = "min", .patience = 1}));
   if (knobs.variant == "validate-first") trainer.validate(net, data);
   trainer.fit(net, data, data);
   if (knobs.variant == "twice") trainer.fit(net, data, data);
 }
 
+/// Logs --monitor, which rises with every epoch. --at-step is the patience of an early stop, if
+/// any.
+void rising(Trainer& trainer, const Knobs& knobs) {
+  struct Rising : Net {
+    void validation_step(const Batch& batch) override {
+      Net::validation_step(batch);
+      log(trainer().options().monitor, 0.1 * static_cast<double>(trainer().current_epoch() + 1));
+    }
+    Optimization configure_optimizers() override {
+      const TrainerOptions& options = trainer().options();
+      return {SGD{.lr = 0.1}, {PlateauSchedule{options.monitor, options.monitor_mode, 0.5, 0}}};
+    }
+  } net;
+  auto data = regression_data(knobs.samples);
+  trainer.add_callback(LearningRateMonitor());
+  if (knobs.step > 0) {
+    const TrainerOptions& options = trainer.options();
+    trainer.add_callback(EarlyStopping({options.monitor, options.monitor_mode, knobs.step}));
+  }
+  trainer.fit(net, data, data);
+}
+
+struct Average : Callback {
+  void on_save_checkpoint(State& state) override { state.set("count", 1); }
+};
+struct RenamedAverage : Average {};
+
+/// What no flag records: --seconds is a torch optimizer's momentum, and --at-rank the size of the
+/// validation set. The variant renames a callback or, if it is a URI, adds a secret.
+void edited(Trainer& trainer, const Knobs& knobs) {
+  struct WithMomentum : Net {
+    Optimization configure_optimizers() override {
+      return std::make_shared<torch::optim::SGD>(parameters(),
+                                                 torch::optim::SGDOptions(0.1).momentum(momentum));
+    }
+    double momentum = 0;
+  } net;
+  net.momentum = knobs.seconds;
+  if (knobs.variant == "renamed") {
+    trainer.add_callback(RenamedAverage());
+  } else {
+    trainer.add_callback(Average());
+  }
+  if (knobs.variant.starts_with("postgres")) {
+    trainer.save_hyperparameters({{"api_token", std::string("Correct-Horse-9")}});
+  }
+  auto data = regression_data(knobs.samples);
+  auto validation = regression_data(knobs.rank);
+  trainer.fit(net, data, validation);
+}
+
+/// Every rank throws at one step, and the program goes on with the model.
+void caught(Trainer& trainer, const Knobs& knobs) {
+  struct Thrower : Net {
+    torch::Tensor forward(const torch::Tensor& x) override {
+      return head(block->forward(hidden(x)));
+    }
+    void on_train_batch_end() override {
+      if (trainer().global_step() == step) throw std::runtime_error("out of cheese");
+    }
+    void teardown(Stage) override { tell(trainer(), "teardown", block->weight.sum()); }
+    std::shared_ptr<Sharded<torch::nn::LinearImpl>> block =
+        register_module("block", std::make_shared<Sharded<torch::nn::LinearImpl>>(8, 8));
+    std::int64_t step = 0;
+  } net;
+  net.step = knobs.step;
+  auto data = regression_data(knobs.samples);
+  try {
+    trainer.fit(net, data);
+  } catch (const std::runtime_error& error) {
+    tell(trainer, "caught", error.what());
+  }
+  tell(trainer, trainer.validate(net, data));
+}
+
 }  // namespace
 
 Scenarios resume_scenarios() {
-  return {{"meddling", meddling}, {"stateful", stateful}, {"several-calls", several_calls}};
+  return {{"caught", caught},     {"edited", edited},     {"rising", rising},
+          {"meddling", meddling}, {"stateful", stateful}, {"several-calls", several_calls}};
 }
 
 }  // namespace scenario

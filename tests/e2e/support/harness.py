@@ -118,6 +118,10 @@ def metric_rows(run_dir):
         return list(csv.DictReader(file))
 
 
+def files_of(directory):
+    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
+
+
 def weight_distance(run_a, run_b):
     """The largest difference between the final weights of two runs."""
     from safetensors.numpy import load_file

@@ -12,6 +12,7 @@ from harness import (
     ROOT,
     SGD_MLP,
     Job,
+    files_of,
     free_port,
     metric_rows,
     run,
@@ -32,10 +33,6 @@ def assert_same_run(a, b):
     assert summary(a)["weights_sha256"] == summary(b)["weights_sha256"]
     assert summary(a)["metrics"] == summary(b)["metrics"]
     assert metric_rows(a) == metric_rows(b)
-
-
-def files_of(directory):
-    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(
