@@ -15,10 +15,10 @@ namespace lockstep {
 
 class Trainer;
 
-namespace image {
+namespace vision {
 class Listing;
 class Pipeline;
-}  // namespace image
+}  // namespace vision
 
 struct ImageListOptions {
   /// With a Trainer, every rank must make the call: rank 0 lists the files for all, the other nodes
@@ -68,10 +68,10 @@ class ImageList {
 
  private:
   friend class ImageDataset;
-  ImageList(image::Listing listing, std::vector<SkippedImage> skipped,
+  ImageList(vision::Listing listing, std::vector<SkippedImage> skipped,
             std::optional<ValueRange> value_range);
 
-  std::shared_ptr<const image::Listing> listing_;
+  std::shared_ptr<const vision::Listing> listing_;
   std::vector<std::string> classes_;
   std::vector<SkippedImage> skipped_;
   std::optional<ValueRange> value_range_;
@@ -91,6 +91,7 @@ struct ImageTransform {
   std::array<double, 3> std{0.229, 0.224, 0.225};
   /// Unset: the list's own. To validate or predict on another list, give the training list's.
   std::optional<ValueRange> value_range{};
+  double min_crop_area = 0.08;  ///< With `augment`: the least part of the image that a crop keeps.
 };
 
 /// Batches whose `input` is float [N, 3, size, size], channels last, and whose `target` is the
@@ -120,7 +121,7 @@ class ImageDataset : public Dataset {
  private:
   ImageList images_;
   int side_;
-  std::shared_ptr<const image::Pipeline> pipeline_;
+  std::shared_ptr<const vision::Pipeline> pipeline_;
 };
 
 }  // namespace lockstep

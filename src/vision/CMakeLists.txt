@@ -16,5 +16,5 @@ if(NOT LOCKSTEP_UTF8PROC_FOUND)
   target_sources(lockstep_vision PRIVATE images/missing/unicode.cpp)
 endif()
 # A fused multiply-add rounds differently, and not every processor has one.
-lockstep_folders(lockstep_vision images images/codecs HOT OPTIONS -ffp-contract=off
+lockstep_folders(lockstep_vision images+listing images/codecs HOT OPTIONS -ffp-contract=off
                  EXCEPT ${left_out})

@@ -8,10 +8,10 @@
 #include <cmath>
 #include <typeinfo>
 
-#include "vision/images/collectives.h"
-#include "vision/images/contents_digest.h"
-#include "vision/images/listing.h"
 #include "vision/images/pipeline.h"
+#include "vision/listing/collectives.h"
+#include "vision/listing/contents_digest.h"
+#include "vision/listing/listing.h"
 
 namespace lockstep {
 namespace {
@@ -22,7 +22,7 @@ constexpr double kLeastCropFraction = 0.01;
 /// A validation or prediction list is never stretched by its own values, which would show the model
 /// other pixels than training did.
 ValueRange range_for(const ImageTransform& transform, const ImageList& images,
-                     const image::Listing& listing) {
+                     const vision::Listing& listing) {
   if (const std::optional<ValueRange>& given = transform.value_range) {
     if (given->is_full_scale()) return *given;
     if (given->black < given->white && std::isfinite(given->white - given->black)) return *given;
@@ -30,7 +30,7 @@ ValueRange range_for(const ImageTransform& transform, const ImageList& images,
                      "give finite values, with black below white");
   }
   if (const std::optional<ValueRange>& measured = images.value_range()) return *measured;
-  const ValueRange used = image::measure_range({}, listing, at::get_num_threads());
+  const ValueRange used = vision::measure_range({}, listing, at::get_num_threads());
   if (used.is_full_scale()) return used;
   throw UsageError(
       fmt::format("{} and the images with it have values from {:g} to {:g}, and nothing says which "
@@ -40,7 +40,7 @@ ValueRange range_for(const ImageTransform& transform, const ImageList& images,
       "ValueRange{} for each file's full scale");
 }
 
-image::Recipe recipe_for(const ImageTransform& transform, ValueRange value_range) {
+vision::PipelineOptions pipeline_options(const ImageTransform& transform, ValueRange value_range) {
   if (transform.size < 1 || transform.size > kLargestSize) {
     throw UsageError(fmt::format("the image size is {}", transform.size),
                      fmt::format("give a size from 1 to {}", kLargestSize));
@@ -50,7 +50,11 @@ image::Recipe recipe_for(const ImageTransform& transform, ValueRange value_range
     throw UsageError(fmt::format("the crop fraction is {}", fraction),
                      fmt::format("give a number from {} to 1", kLeastCropFraction));
   }
-  image::Levels levels;
+  if (const double area = transform.min_crop_area; std::isnan(area) || area <= 0 || area > 1) {
+    throw UsageError(fmt::format("the least crop area is {}", area),
+                     "give a number above 0 and up to 1");
+  }
+  vision::Levels levels;
   for (std::size_t channel = 0; channel < 3; ++channel) {
     const double mean = transform.mean[channel];
     const double deviation = transform.std[channel];
@@ -66,9 +70,10 @@ image::Recipe recipe_for(const ImageTransform& transform, ValueRange value_range
   return {transform.augment,
           transform.size,
           fraction,
-          bicubic ? image::Filter::kBicubic : image::Filter::kBilinear,
+          bicubic ? vision::Filter::kBicubic : vision::Filter::kBilinear,
           levels,
-          value_range};
+          value_range,
+          transform.min_crop_area};
 }
 
 at::Tensor empty_images(std::int64_t count, std::int64_t side) {
@@ -81,8 +86,9 @@ ImageDataset::ImageDataset(ImageList images, const ImageTransform& transform,
                            std::int64_t cache_bytes)
     : images_(std::move(images)),
       side_(transform.size),
-      pipeline_(std::make_shared<const image::Pipeline>(
-          recipe_for(transform, range_for(transform, images_, *images_.listing_)), cache_bytes)) {}
+      pipeline_(std::make_shared<const vision::Pipeline>(
+          pipeline_options(transform, range_for(transform, images_, *images_.listing_)),
+          cache_bytes)) {}
 
 Sample ImageDataset::get(std::int64_t index, Random& random) const {
   Sample sample{empty_images(1, side_)[0]};
@@ -112,7 +118,7 @@ Batch ImageDataset::get_batch(std::span<const std::int64_t> indices,
 std::string ImageDataset::fingerprint() const { return images_.listing_->fingerprint(); }
 
 std::string ImageDataset::contents_digest() const {
-  return image::contents_digest(*images_.listing_);
+  return vision::contents_digest(*images_.listing_);
 }
 
 }  // namespace lockstep

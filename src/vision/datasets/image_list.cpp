@@ -9,13 +9,13 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "vision/images/class_names.h"
-#include "vision/images/collectives.h"
+#include "vision/listing/class_names.h"
+#include "vision/listing/collectives.h"
 
 namespace lockstep {
 namespace {
 
-image::Collectives collectives_of(Trainer* trainer) {
+vision::Collectives collectives_of(Trainer* trainer) {
   if (trainer == nullptr) return {};
   const auto gather = [trainer](const std::string& text) {
     const at::Tensor mine = at::empty({std::ssize(text)}, at::kByte);
@@ -37,12 +37,12 @@ int reading_threads(const Trainer* trainer) {
 
 /// Takes the bad files out of `listing`, and says which they were. Doing so before training, not
 /// as they are met, leaves the run exactly that of a folder without them.
-std::vector<SkippedImage> remove_bad_files(image::Listing& listing, Trainer* trainer) {
+std::vector<SkippedImage> remove_bad_files(vision::Listing& listing, Trainer* trainer) {
   const int threads = reading_threads(trainer);
   std::vector<SkippedImage> skipped;
   std::vector<bool> is_bad(listing.size());
   for (const auto& [index, reason] :
-       image::find_bad_files(collectives_of(trainer), listing, threads)) {
+       vision::find_bad_files(collectives_of(trainer), listing, threads)) {
     is_bad[index] = true;
     skipped.push_back({listing.path(index), reason});
     console::warn(fmt::format("skipping {}: {}", listing.path(index).string(), reason));
@@ -62,36 +62,36 @@ std::vector<SkippedImage> remove_bad_files(image::Listing& listing, Trainer* tra
 
 }  // namespace
 
-ImageList::ImageList(image::Listing listing, std::vector<SkippedImage> skipped,
+ImageList::ImageList(vision::Listing listing, std::vector<SkippedImage> skipped,
                      std::optional<ValueRange> value_range)
-    : listing_(std::make_shared<const image::Listing>(std::move(listing))),
+    : listing_(std::make_shared<const vision::Listing>(std::move(listing))),
       classes_(listing_->classes().size()),
       skipped_(std::move(skipped)),
       value_range_(value_range) {
-  std::ranges::transform(listing_->classes(), classes_.begin(), image::class_of_folder);
+  std::ranges::transform(listing_->classes(), classes_.begin(), vision::class_of_folder);
 }
 
 ImageList ImageList::from_class_folders(const std::filesystem::path& folder,
                                         const ImageListOptions& options,
                                         const std::vector<std::string>& classes) {
   std::vector<std::string> folders(classes.size());
-  std::ranges::transform(classes, folders.begin(), image::folder_of_class);
-  const image::Collectives collectives = collectives_of(options.trainer);
-  image::Listing listing = image::list_together(
-      collectives, folder, [&] { return image::scan_class_folders(folder, folders); });
+  std::ranges::transform(classes, folders.begin(), vision::folder_of_class);
+  const vision::Collectives collectives = collectives_of(options.trainer);
+  vision::Listing listing = vision::list_together(
+      collectives, folder, [&] { return vision::scan_class_folders(folder, folders); });
   std::vector<SkippedImage> skipped;
   if (options.skip_bad_images) skipped = remove_bad_files(listing, options.trainer);
   if (!classes.empty()) return {std::move(listing), std::move(skipped), std::nullopt};
   if (!skipped.empty()) listing = listing.relabelled(listing.classes_in_use());
   const ValueRange range =
-      image::measure_range(collectives, listing, reading_threads(options.trainer));
+      vision::measure_range(collectives, listing, reading_threads(options.trainer));
   return {std::move(listing), std::move(skipped), range};
 }
 
 ImageList ImageList::from_paths(const std::vector<std::filesystem::path>& paths,
                                 const ImageListOptions& options) {
-  image::Listing listing = image::list_together(collectives_of(options.trainer), {},
-                                                [&] { return image::scan_paths(paths); });
+  vision::Listing listing = vision::list_together(collectives_of(options.trainer), {},
+                                                  [&] { return vision::scan_paths(paths); });
   std::vector<SkippedImage> skipped;
   if (options.skip_bad_images) skipped = remove_bad_files(listing, options.trainer);
   return {std::move(listing), std::move(skipped), std::nullopt};

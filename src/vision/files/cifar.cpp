@@ -6,7 +6,7 @@
 
 #include "vision/files/data_file.h"
 
-namespace lockstep {
+namespace lockstep::vision {
 namespace {
 
 constexpr int kClasses = 10;
@@ -45,4 +45,4 @@ ImageSet read_cifar10(const std::vector<Path>& files) {
   return set;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

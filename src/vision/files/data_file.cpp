@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::vision {
 namespace {
 
 constexpr unsigned kBufferBytes = 128U << 10U;
@@ -65,4 +65,4 @@ void DataFile::refuse(const std::string& problem) const {
   throw UsageError(path_.string() + " " + problem, "replace it with a sound copy from the dataset");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

@@ -10,7 +10,7 @@
 
 struct gzFile_s;
 
-namespace lockstep {
+namespace lockstep::vision {
 
 /// Reads a dataset's file from start to end, through gzip if its content says so.
 /// Every failure is a UsageError that names the file.
@@ -38,4 +38,4 @@ class DataFile {
   std::uint64_t bytes_read_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

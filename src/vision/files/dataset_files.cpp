@@ -14,7 +14,7 @@
 #include "vision/files/download.h"
 #include "vision/files/idx.h"
 
-namespace lockstep {
+namespace lockstep::vision {
 namespace {
 
 constexpr const char* kFashionMnistUrl =
@@ -199,4 +199,4 @@ ImageSet read_dataset(const std::string& name, const Path& directory, Split spli
   return set;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

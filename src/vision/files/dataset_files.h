@@ -6,7 +6,7 @@
 #include "vision/files/image_set.h"
 
 /// The files of the datasets named "fashion-mnist", "mnist" and "cifar10".
-namespace lockstep {
+namespace lockstep::vision {
 
 /// Where a dataset may be when the user names no directory.
 struct DatasetSources {
@@ -33,4 +33,4 @@ struct DatasetSources {
 /// do. Throws UsageError, naming the file, if one is not sound.
 [[nodiscard]] ImageSet read_dataset(const std::string& name, const Path& directory, Split split);
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

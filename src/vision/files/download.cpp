@@ -16,7 +16,7 @@
 #include "base/text.h"
 #include "vision/files/data_file.h"
 
-namespace lockstep {
+namespace lockstep::vision {
 namespace {
 
 constexpr int kRetries = 5;
@@ -54,7 +54,7 @@ http::Reply request(const Download& download, const std::string& method) {
                                       .credentials = {.bearer_token = download.bearer_token},
                                       .follow_redirects = method == "GET",
                                       .max_bytes = download.max_bytes,
-                                      .patience = download.patience});
+                                      .timeout = download.timeout});
       if (!is_busy(reply.status)) return reply;
       trouble = fmt::format("the server answered {}", reply.status);
       const std::chrono::seconds asked = pause_asked(reply);
@@ -120,4 +120,4 @@ void download_file(const Download& download, const Path& destination) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

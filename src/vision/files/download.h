@@ -6,7 +6,7 @@
 
 #include "base/os/files.h"
 
-namespace lockstep {
+namespace lockstep::vision {
 
 struct Download {
   std::string url;
@@ -14,9 +14,9 @@ struct Download {
   /// Empty if it is not known.
   std::string sha256;
   std::size_t max_bytes = std::size_t{64} << 20U;
-  std::chrono::seconds patience{8};  ///< For the connection, and for any silence after it.
-  std::string remedy;                ///< What a failure tells the user to do.
-  std::string bearer_token{};        ///< Never follows a redirect to another host.
+  std::chrono::seconds timeout{8};  ///< For the connection, and for any silence after it.
+  std::string remedy;               ///< What a failure tells the user to do.
+  std::string bearer_token{};       ///< Never follows a redirect to another host.
   /// Before a busy server or a broken transfer is tried again. It doubles, for five retries.
   std::chrono::milliseconds first_pause{1000};
 };
@@ -32,8 +32,8 @@ struct Headers {
 };
 
 /// The answer to a HEAD request, whatever its status once the server is not busy; no redirect is
-/// followed. `patience` is for the answer, and connecting never takes more than a few seconds.
+/// followed. `timeout` is for the answer, and connecting never takes more than a few seconds.
 /// Throws Error if there is none.
 [[nodiscard]] Headers fetch_headers(const Download& download);
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

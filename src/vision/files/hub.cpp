@@ -17,7 +17,7 @@
 #include "base/text.h"
 #include "vision/files/download.h"
 
-namespace lockstep {
+namespace lockstep::vision {
 namespace {
 
 constexpr std::int64_t kMostBytes = std::int64_t{4} << 30U;
@@ -124,7 +124,7 @@ Headers describe_without_token(Download& download, const HubModel& model) {
 Remote ask(const Hub& hub, const HubModel& model, const std::string& file) {
   Download download{.url = fmt::format("{}/{}/resolve/{}/{}", hub.endpoint, model.repository,
                                        with_slashes_as(model.revision, "%2F"), file),
-                    .patience = hub.header_patience,
+                    .timeout = hub.header_timeout,
                     .remedy = kOfflineRemedy,
                     .bearer_token = hub.token};
   Headers headers = describe(download);
@@ -144,7 +144,7 @@ Remote ask(const Hub& hub, const HubModel& model, const std::string& file) {
   }
   if (is_hex(remote.blob, 64)) remote.download.sha256 = remote.blob;
   remote.download.max_bytes = kMostBytes;
-  remote.download.patience = hub.download_patience;
+  remote.download.timeout = hub.download_timeout;
   return remote;
 }
 
@@ -243,7 +243,7 @@ Hub hub_from(const Environment& env) {
     if (!value.empty()) return Path(value);
     return base.empty() ? Path() : base / below;
   };
-  const auto patience = [&](const char* name) {
+  const auto timeout = [&](const char* name) {
     const double seconds = parse_double(variable(env, name)).value_or(10);
     return std::chrono::seconds(seconds >= 1 ? static_cast<long>(std::min(seconds, 3600.0)) : 1);
   };
@@ -257,8 +257,8 @@ Hub hub_from(const Environment& env) {
           .cache = path("HF_HUB_CACHE", home, "hub"),
           .token = std::string(trim(variable(env, "HF_TOKEN"))),
           .offline = is_on("HF_HUB_OFFLINE"),
-          .header_patience = patience("HF_HUB_ETAG_TIMEOUT"),
-          .download_patience = patience("HF_HUB_DOWNLOAD_TIMEOUT")};
+          .header_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
+          .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT")};
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
   if (hub.endpoint.empty()) hub.endpoint = "https://huggingface.co";
   if (hub.token.empty()) hub.token = trim(variable(env, "HUGGING_FACE_HUB_TOKEN"));
@@ -289,4 +289,4 @@ std::optional<Path> fetch_from_hub(const Hub& hub, const HubModel& model, const 
   return remote.blob.empty() ? std::nullopt : std::optional(cache.entry(remote.commit, file));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

@@ -8,7 +8,7 @@
 #include "base/os/files.h"
 
 /// Files from the Hugging Face hub, in the cache that its Python client also uses.
-namespace lockstep {
+namespace lockstep::vision {
 
 struct HubModel {
   std::string repository;  ///< As "timm/resnet18.a1_in1k".
@@ -23,8 +23,8 @@ struct Hub {
   Path cache;  ///< Empty if there is no home to put one in.
   std::string token;
   bool offline = false;
-  std::chrono::seconds header_patience{10};
-  std::chrono::seconds download_patience{10};
+  std::chrono::seconds header_timeout{10};
+  std::chrono::seconds download_timeout{10};
 };
 
 /// What the HF_* variables say, with the token file that they may name.
@@ -36,4 +36,4 @@ struct Hub {
 [[nodiscard]] std::optional<Path> fetch_from_hub(const Hub& hub, const HubModel& model,
                                                  const std::string& file);
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

@@ -11,7 +11,7 @@
 
 #include "vision/files/data_file.h"
 
-namespace lockstep {
+namespace lockstep::vision {
 namespace {
 
 struct Kind {
@@ -99,4 +99,4 @@ void check_same_idx_image_size(const Path& images_file, const Path& other_file) 
                    "use the files of one dataset");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::vision {
 
 /// Labelled 8-bit images of one size, all in memory.
 struct ImageSet {
@@ -17,4 +17,4 @@ struct ImageSet {
 
 enum class Split : std::uint8_t { kTrain, kTest };
 
-}  // namespace lockstep
+}  // namespace lockstep::vision

@@ -1,6 +1,6 @@
 #include "vision/images/cache.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 constexpr std::int64_t kBookkeepingBytes = 256;
@@ -41,4 +41,4 @@ const Decoded* Cache::pixels(std::int64_t index, const Header& header, int reduc
   return &kept->second;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

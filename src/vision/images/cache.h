@@ -9,7 +9,7 @@
 
 #include "vision/images/codecs/decoder.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 using Decoded = std::variant<Pixels, DeepPixels>;
 
@@ -39,4 +39,4 @@ class Cache {
   std::unordered_map<std::int64_t, Entry> entries_;
 };
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
-constexpr double kLeastArea = 0.08;
 constexpr double kWidestRatio = 4.0 / 3;
 constexpr int kAttempts = 10;
 
-Crop random_area(double width, double height, double side, const Uniform& uniform) {
+Crop random_area(double width, double height, double side, double min_area,
+                 const Uniform& uniform) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const double area = width * height * std::lerp(kLeastArea, 1.0, uniform());
+    const double area = width * height * std::lerp(min_area, 1.0, uniform());
     const double ratio = std::pow(kWidestRatio, 2 * uniform() - 1);
     const double across = std::nearbyint(std::sqrt(area * ratio));
     const double down = std::nearbyint(std::sqrt(area / ratio));
@@ -29,8 +29,8 @@ Crop random_area(double width, double height, double side, const Uniform& unifor
 
 }  // namespace
 
-Crop random_crop(Size image, int side, const Uniform& uniform) {
-  Crop crop = random_area(image.width, image.height, side, uniform);
+Crop random_crop(Size image, int side, double min_area, const Uniform& uniform) {
+  Crop crop = random_area(image.width, image.height, side, min_area, uniform);
   crop.flip = uniform() < 0.5;
   return crop;
 }
@@ -51,4 +51,4 @@ int reduction_for(const Crop& crop, int most) {
   return reduction;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -3,7 +3,7 @@
 
 #include "vision/images/pixels.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// Along one axis: `length` pixels from `begin` are resized to `resized`, and the result is taken
 /// from there, leaving out the first `skipped`.
@@ -25,9 +25,9 @@ struct Crop {
 /// Draws from [0, 1).
 using Uniform = std::function<double()>;
 
-/// torchvision's RandomResizedCrop(side), then RandomHorizontalFlip. Stored runs depend on the
-/// order of its draws.
-[[nodiscard]] Crop random_crop(Size image, int side, const Uniform& uniform);
+/// torchvision's RandomResizedCrop(side, scale=(min_area, 1)), then RandomHorizontalFlip. Stored
+/// runs depend on the order of its draws.
+[[nodiscard]] Crop random_crop(Size image, int side, double min_area, const Uniform& uniform);
 
 /// torchvision's Resize(floor(side / fraction)), then CenterCrop(side). Requires 0 < fraction <= 1.
 [[nodiscard]] Crop centre_crop(Size image, int side, double fraction);
@@ -36,4 +36,4 @@ using Uniform = std::function<double()>;
 /// leaves resizing at least a factor of two, whose filter then hides the decoder's cruder one.
 [[nodiscard]] int reduction_for(const Crop& crop, int most);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

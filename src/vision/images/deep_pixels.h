@@ -5,7 +5,7 @@
 
 #include "vision/images/pixels.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// A whole image of more than 8 bits a value: grey, or red, green and blue. It starts
 /// uninitialised.
@@ -35,4 +35,4 @@ class DeepPixels {
   std::unique_ptr<float[]> values_;
 };
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

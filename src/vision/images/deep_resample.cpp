@@ -3,7 +3,7 @@
 
 #include "vision/images/resample.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 void resample(const DeepPixels& source, const Orientation& orientation, const Taps& across,
               const Taps& down, const Levels& levels, float* out) {
@@ -47,4 +47,4 @@ void resample(const DeepPixels& source, const Orientation& orientation, const Ta
   }
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -11,7 +11,7 @@
 
 #include "vision/images/codecs/decoder.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 std::string read_image_file(const Path& file, std::int64_t wanted) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer for ever.
@@ -44,4 +44,4 @@ std::string read_part(int fd, const Path& file, std::int64_t offset, std::int64_
   return bytes;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

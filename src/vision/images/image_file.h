@@ -4,7 +4,7 @@
 
 #include "base/os/files.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 inline constexpr std::int64_t kMaxFileBytes = std::int64_t{1} << 30;
 
@@ -19,4 +19,4 @@ inline constexpr std::int64_t kMaxFileBytes = std::int64_t{1} << 30;
 [[nodiscard]] std::string read_part(int fd, const Path& file, std::int64_t offset,
                                     std::int64_t count);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

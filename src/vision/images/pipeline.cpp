@@ -8,7 +8,7 @@
 #include "vision/images/image_file.h"
 #include "vision/images/value_range.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// An image that is read only if it is needed.
@@ -76,17 +76,18 @@ void Pipeline::render(const Path& file, std::int64_t index, const Uniform& unifo
   const Header header = known ? *known : image.header();
   const Orientation& orientation = header.orientation;
   const Size upright = orientation.upright(header.size);
-  const Crop crop = recipe_.augment ? random_crop(upright, recipe_.side, uniform)
-                                    : centre_crop(upright, recipe_.side, recipe_.crop_fraction);
+  const Crop crop = options_.augment
+                        ? random_crop(upright, options_.side, options_.min_crop_area, uniform)
+                        : centre_crop(upright, options_.side, options_.crop_fraction);
 
   const int reduction = reduction_for(crop, header.max_reduction);
   const Taps across = make_taps(reduce_span(crop.x, upright.width, reduction, orientation.mirror_x),
-                                recipe_.side, recipe_.filter, crop.flip);
+                                options_.side, options_.filter, crop.flip);
   const Taps down = make_taps(reduce_span(crop.y, upright.height, reduction, orientation.mirror_y),
-                              recipe_.side, recipe_.filter);
+                              options_.side, options_.filter);
 
   // On the full scale, 8 bits are as good for a deep image as for any other, and quicker.
-  if (ValueRange range = recipe_.value_range;
+  if (ValueRange range = options_.value_range;
       header.depth && !(range.is_full_scale() && header.depth->has_8_bit_form)) {
     if (range.is_full_scale()) range.white = header.depth->full_scale;
     const auto decode = [&] { return image.decode_deep(header, range); };
@@ -95,7 +96,7 @@ void Pipeline::render(const Path& file, std::int64_t index, const Uniform& unifo
         std::get_if<DeepPixels>(cache_.pixels(index, header, reduction, pixel_bytes, decode));
     std::optional<DeepPixels> own;
     resample(kept != nullptr ? *kept : own.emplace(decode()), orientation, across, down,
-             recipe_.levels, out);
+             options_.levels, out);
     return;
   }
 
@@ -109,7 +110,7 @@ void Pipeline::render(const Path& file, std::int64_t index, const Uniform& unifo
     pixels = &own.emplace(image.decode(header, orientation.stored_area(area, stored), reduction));
   }
   if (orientation != Orientation{}) pixels = &own.emplace(orientation.turn(*pixels, area, stored));
-  resample(*pixels, across, down, recipe_.levels, out);
+  resample(*pixels, across, down, options_.levels, out);
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

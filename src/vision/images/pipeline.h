@@ -7,22 +7,23 @@
 #include "vision/images/cache.h"
 #include "vision/images/resample.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
-struct Recipe {
+struct PipelineOptions {
   bool augment = false;  ///< random_crop; otherwise centre_crop with `crop_fraction`.
   int side = 224;
   double crop_fraction = 1;
   Filter filter = Filter::kBilinear;
   Levels levels{};
   ValueRange value_range{};
+  double min_crop_area = 0.08;
 };
 
 /// From image files to a network's input. Thread-safe.
 class Pipeline {
  public:
-  explicit Pipeline(const Recipe& recipe, std::int64_t cache_bytes = 0)
-      : recipe_(recipe), cache_(cache_bytes) {}
+  explicit Pipeline(const PipelineOptions& options, std::int64_t cache_bytes = 0)
+      : options_(options), cache_(cache_bytes) {}
 
   /// Writes side x side RGB pixels to `out`. `index` stands for `file` in the cache.
   /// Throws UsageError, with the path and the reason, for a bad image.
@@ -31,8 +32,8 @@ class Pipeline {
  private:
   void render(const Path& file, std::int64_t index, const Uniform& uniform, float* out) const;
 
-  Recipe recipe_;
+  PipelineOptions options_;
   mutable Cache cache_;
 };
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 struct Size {
   int width = 0;
@@ -49,4 +49,4 @@ class Pixels {
   std::unique_ptr<std::uint8_t[]> bytes_;
 };
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

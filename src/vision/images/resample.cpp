@@ -12,7 +12,7 @@
 #define LOCKSTEP_VECTORISED
 #endif
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 constexpr std::ptrdiff_t kLanes = 8;
@@ -179,4 +179,4 @@ void resample(const Pixels& source, const Taps& across, const Taps& down, const 
   }
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -6,7 +6,7 @@
 #include "vision/images/pixels.h"
 #include "vision/images/taps.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// A channel's 8-bit value `v` becomes `v * gain + bias`.
 struct Levels {
@@ -23,4 +23,4 @@ void resample(const Pixels& source, const Taps& across, const Taps& down, const 
 void resample(const DeepPixels& source, const Orientation& orientation, const Taps& across,
               const Taps& down, const Levels& levels, float* out);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 double weight_at(Filter filter, double offset) {
@@ -63,4 +63,4 @@ Taps make_taps(const Span& span, int results, Filter filter, bool reversed) {
   return taps;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

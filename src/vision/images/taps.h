@@ -4,7 +4,7 @@
 
 #include "vision/images/crop.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 enum class Filter : std::uint8_t { kBilinear, kBicubic };
 
@@ -27,4 +27,4 @@ struct Taps {
 /// Taps for `results` pixels of `span`, last to first if `reversed`. They read nothing outside it.
 [[nodiscard]] Taps make_taps(const Span& span, int results, Filter filter, bool reversed = false);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -7,7 +7,7 @@
 #include "vision/images/codecs/decoder.h"
 #include "vision/images/image_file.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// NaN, the infinities and a float's extremes all stand for "no data" in practice.
@@ -101,4 +101,4 @@ void apply_range(DeepPixels& pixels, double black, double white) {
   }
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

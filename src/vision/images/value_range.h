@@ -9,7 +9,7 @@
 
 /// Which values of deep images, those of more than 8 bits, are black and white. One range serves a
 /// whole set, so that one image stays brighter than another.
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// Which values one image uses.
 struct ValueSummary {
@@ -32,4 +32,4 @@ struct ValueSummary {
 /// bright spot keeps its rank and a hot pixel does not swamp its image. Missing values become 0.
 void apply_range(DeepPixels& pixels, double black, double white);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -161,7 +161,9 @@ ImageData open_folders(const Job& job, const ImageFolders& folders, ModelCard& c
     const std::int64_t all =
         folders.train.size() + (folders.validation ? folders.validation->size() : 0);
     const std::int64_t cache_bytes = job.image_cache_mb * 1'000'000 / all * images.size();
-    return std::make_shared<ImageDataset>(images, card.transform(augment), cache_bytes);
+    ImageTransform transform = card.transform(augment);
+    transform.min_crop_area = job.min_crop_area;
+    return std::make_shared<ImageDataset>(images, transform, cache_bytes);
   };
   return {open(folders.train, job.augment == true),
           folders.validation ? open(*folders.validation, false) : nullptr};

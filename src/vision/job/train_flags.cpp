@@ -40,6 +40,9 @@ void add_data(const Group& add, Job& job) {
       .at_least(1)
       .at_most(kLargestImageSize);
   add("augment", job.augment, "Crop and flip --train-images at random. Unset: but for mlp and cnn");
+  add("min-crop-area", job.min_crop_area, "The least part of an image that such a crop keeps")
+      .above(0)
+      .at_most(1);
   add("skip-bad-images", job.skip_bad_images, "Leave out and list the files that cannot be read")
       .may_change_on_resume();
   add("image-cache-mb", job.image_cache_mb, "Memory a rank for decoded images")
@@ -102,7 +105,7 @@ void refuse_if(bool fault, const std::string& cause, const std::string& remedy) 
   if (fault) throw UsageError(cause, remedy);
 }
 
-void settle_data(Job& job) {
+void resolve_data(Job& job) {
   refuse_if(job.from_folders() && job.dataset, "--train-images and --dataset were both given",
             "keep one");
   refuse_if(!job.valid_images.empty() && job.valid_fraction,
@@ -116,7 +119,7 @@ void settle_data(Job& job) {
   if (!job.from_folders() && !job.dataset && !weights_alone) job.dataset = "fashion-mnist";
 }
 
-void settle_model(Job& job, const TrainerOptions& options) {
+void resolve_model(Job& job, const TrainerOptions& options) {
   const bool scripted = !job.model_file.empty();
   refuse_if(scripted && job.model_arch, "--model-file and --model-arch were both given",
             "keep one");
@@ -158,9 +161,9 @@ Flags flags_for(Job& job) {
   return flags;
 }
 
-void settle(Job& job, TrainerOptions& options, const Flags& flags) {
-  settle_model(job, options);
-  settle_data(job);
+void resolve_defaults(Job& job, TrainerOptions& options, const Flags& flags) {
+  resolve_model(job, options);
+  resolve_data(job);
   // The tutorial's command line says nccl on any machine, and on GPUs that is what auto means.
   job.asked_for_nccl =
       job.from_folders() && options.backend == "nccl" && options.accelerator == "auto";
@@ -172,8 +175,8 @@ void settle(Job& job, TrainerOptions& options, const Flags& flags) {
   if (!job.is_small()) choose_recipe(job, options, flags);
 }
 
-void warn_of_idle_flags(const Job& job, const TrainerOptions& options, const Flags& flags,
-                        bool on_cpus) {
+void warn_of_unused_flags(const Job& job, const TrainerOptions& options, const Flags& flags,
+                          bool on_cpus) {
   std::vector<std::string> for_gpus;
   if (job.asked_for_nccl) for_gpus.emplace_back("--distributed-backend nccl");
   if (job.pin_memory == true) for_gpus.emplace_back("--pin-memory");

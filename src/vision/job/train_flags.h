@@ -10,7 +10,8 @@
 namespace lockstep::vision {
 
 /// The flags of `lockstep train`, besides the Trainer's. docs/images.md describes them.
-/// A stored run that lacks a flag gets the value given here, so a new default belongs in `settle`.
+/// A stored run that lacks a flag gets the value given here, so a new default belongs in
+/// `resolve_defaults`.
 struct Job {
   std::optional<std::string> dataset;
   Path data_dir;
@@ -19,6 +20,7 @@ struct Job {
   std::optional<double> valid_fraction;
   std::optional<int> image_size;
   std::optional<bool> augment;
+  double min_crop_area = 0.08;
   bool skip_bad_images = false;
   std::int64_t image_cache_mb = 0;
   bool prepare_only = false;
@@ -59,10 +61,10 @@ struct Job {
 
 /// Fills in the defaults that depend on other flags. Only the architecture of weights that were
 /// named stays unset. Throws UsageError for flags that contradict each other.
-void settle(Job& job, TrainerOptions& options, const Flags& flags);
+void resolve_defaults(Job& job, TrainerOptions& options, const Flags& flags);
 
 /// Warns of the flags that were given and do nothing.
-void warn_of_idle_flags(const Job& job, const TrainerOptions& options, const Flags& flags,
-                        bool on_cpus);
+void warn_of_unused_flags(const Job& job, const TrainerOptions& options, const Flags& flags,
+                          bool on_cpus);
 
 }  // namespace lockstep::vision

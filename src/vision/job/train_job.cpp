@@ -169,7 +169,7 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   Trainer trainer(given, flags);  // On a resume, this sets `job` from the run's record.
   job.force = job.force && flags.given("force");  // Leave to replace is given each time.
   const TrainerOptions& options = trainer.options();
-  warn_of_idle_flags(job, options, flags, trainer.device().is_cpu());
+  warn_of_unused_flags(job, options, flags, trainer.device().is_cpu());
   const bool writes = trainer.is_global_zero() && !options.barebones && options.fast_dev_run == 0;
   const Path run_dir = writes ? options.run_dir : Path();
   std::optional<ModelOutput> output;
@@ -226,7 +226,7 @@ int train_main(int argc, char** argv) {
   Job job;
   Flags flags = flags_for(job);
   return main_with_options(argc, argv, {.max_epochs = 10}, flags, [&](TrainerOptions options) {
-    settle(job, options, flags);
+    resolve_defaults(job, options, flags);
     job.prepare_only ? prepare(job) : train(job, options, flags);
   });
 }

@@ -8,7 +8,7 @@
 #include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 constexpr std::size_t kFileHeaderBytes = 14;
@@ -135,4 +135,4 @@ Decoder open_bmp(std::string_view bytes) {
   return {{bmp.size}, [bmp](Rect, int) { return decode_bmp(bmp); }};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

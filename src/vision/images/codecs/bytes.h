@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 enum class ByteOrder : std::uint8_t { kLittle, kBig };
 
@@ -22,4 +22,4 @@ enum class ByteOrder : std::uint8_t { kLittle, kBig };
   return reinterpret_cast<const std::uint8_t*>(bytes.data());
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

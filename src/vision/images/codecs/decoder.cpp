@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 using namespace std::string_view_literals;
@@ -103,4 +103,4 @@ void check_image(std::string_view bytes) {
   decoder.decode({0, 0, size.width, size.height}, reduction);
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

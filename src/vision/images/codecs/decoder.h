@@ -9,7 +9,7 @@
 #include "vision/images/deep_pixels.h"
 #include "vision/images/pixels.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// Above the 200 megapixels of the largest phone cameras.
 inline constexpr std::int64_t kMaxPixels = 250'000'000;
@@ -57,4 +57,4 @@ inline constexpr std::int64_t kSignatureBytes = 32;
 /// Throws BadImage unless every part of the image can be decoded.
 void check_image(std::string_view bytes);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 /// Messages between ranks, as fields that end in a zero byte, which no file name holds.
-namespace lockstep::image {
+namespace lockstep::vision {
 
 inline void put_field(std::string& message, std::string_view field) {
   message.append(field).push_back('\0');
@@ -27,4 +27,4 @@ inline std::int64_t take_number(std::string_view& message) {
   return parse_int(take_field(message)).value();
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -6,7 +6,7 @@
 
 /// What open_image chooses among, and what these share. Where a format's library is not installed,
 /// CMake builds its twin in missing/ instead.
-namespace lockstep::image {
+namespace lockstep::vision {
 
 [[nodiscard]] Decoder open_bmp(std::string_view bytes);
 [[nodiscard]] Decoder open_gif(std::string_view bytes);
@@ -37,4 +37,4 @@ namespace lockstep::image {
 [[noreturn]] void throw_truncated(std::string_view format);
 [[noreturn]] void throw_undecodable(std::string_view format, std::string_view detail);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

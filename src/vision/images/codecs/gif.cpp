@@ -5,7 +5,7 @@
 
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// The first frame of a GIF file in memory, on its canvas.
@@ -114,4 +114,4 @@ Decoder open_gif(std::string_view bytes) {
   return {{gif->size()}, [gif](Rect, int) { return gif->decode(); }};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// libheif 1.13 or later. It is opened at run time, not linked, so that lockstep starts without it
@@ -182,4 +182,4 @@ Decoder open_heif(std::string_view bytes) {
           [heif] { return heif->decode_deep(); }};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

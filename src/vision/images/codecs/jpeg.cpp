@@ -11,7 +11,7 @@
 #include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 constexpr int kMetadataMarker = JPEG_APP0 + 1;
@@ -117,4 +117,4 @@ Decoder open_jpeg(std::string_view bytes) {
           [jpeg](Rect area, int reduction) { return jpeg->decode(area, reduction); }};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

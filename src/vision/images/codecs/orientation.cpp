@@ -5,7 +5,7 @@
 
 #include "vision/images/codecs/bytes.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 std::optional<unsigned> code_in_exif(std::string_view exif) {
@@ -72,4 +72,4 @@ Pixels Orientation::turn(const Pixels& pixels, Rect area, Size stored) const {
   return turned;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -3,7 +3,7 @@
 
 #include "vision/images/pixels.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// How to turn a stored image upright: swap its axes, then mirror the result.
 struct Orientation {
@@ -25,4 +25,4 @@ struct Orientation {
   [[nodiscard]] Pixels turn(const Pixels& pixels, Rect area, Size stored) const;
 };
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

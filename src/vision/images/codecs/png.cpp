@@ -6,7 +6,7 @@
 #include "vision/images/codecs/formats.h"
 #include "vision/images/codecs/png_metadata.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 class Png {
@@ -90,4 +90,4 @@ Decoder open_png(std::string_view bytes) {
           [png, size] { return png->decode_deep(size); }};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

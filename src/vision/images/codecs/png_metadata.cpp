@@ -9,7 +9,7 @@
 #include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/fields.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// The first megabyte, which is Pillow's limit too, of as much as is sound.
@@ -65,4 +65,4 @@ Orientation png_orientation(std::string_view bytes) {
   return Orientation::from_metadata(exif, xmp);
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -3,10 +3,10 @@
 
 #include "vision/images/codecs/orientation.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// From any of the chunks that a PNG file may keep it in. libpng would find those that follow the
 /// pixels only after decoding them.
 [[nodiscard]] Orientation png_orientation(std::string_view bytes);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -4,7 +4,7 @@
 #include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// Takes the header's next number from `text`, with the comments before it and one blank after.
@@ -56,4 +56,4 @@ Decoder open_pnm(std::string_view bytes) {
   return {{.size = size, .depth = deep}, decode, decode_deep};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -9,7 +9,7 @@
 #include "vision/images/codecs/formats.h"
 #include "vision/images/codecs/tiff_values.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// The first page of a TIFF file in memory.
@@ -145,4 +145,4 @@ Decoder open_tiff(std::string_view bytes) {
           [tiff, header] { return tiff->decode_deep(header.size); }};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -10,7 +10,7 @@
 
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 [[noreturn]] void refuse_tiff(std::string_view kind) {
@@ -171,4 +171,4 @@ std::optional<DeepPixels> read_tiff_values(TIFF* tiff, const TiffLayout& layout,
   return pixels;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -6,7 +6,7 @@
 
 #include "vision/images/deep_pixels.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 template <typename Value>
 [[nodiscard]] Value tiff_field(TIFF* tiff, std::uint32_t tag) {
@@ -37,4 +37,4 @@ struct TiffLayout {
 [[nodiscard]] std::optional<DeepPixels> read_tiff_values(TIFF* tiff, const TiffLayout& layout,
                                                          Size size);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

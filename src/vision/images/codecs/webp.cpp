@@ -6,7 +6,7 @@
 #include "vision/images/codecs/bytes.h"
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// Empty if the file has none. Points into the file's bytes.
@@ -53,4 +53,4 @@ Decoder open_webp(std::string_view bytes) {
   return {{size, orientation}, decode};
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -15,7 +15,7 @@ Download request_for(const std::string& url) {
   return {.url = url,
           .sha256 = sha256_hex(counting(5000)),
           .max_bytes = 6000,
-          .patience = std::chrono::seconds(30),
+          .timeout = std::chrono::seconds(30),
           .remedy = "REMEDY",
           .first_pause = std::chrono::milliseconds(1)};
 }
@@ -92,7 +92,7 @@ TEST(Download, GivesUpOnASilentServer) {
   const Scratch scratch;
   const FileServer server(std::map<std::string, std::string>{{"/silent", ""}});
   Download download = request_for(server.url() + "/silent");
-  download.patience = std::chrono::seconds(1);
+  download.timeout = std::chrono::seconds(1);
   EXPECT_THAT([&] { download_file(download, scratch / "file"); }, fails_with<Error>("too slow"));
 }
 

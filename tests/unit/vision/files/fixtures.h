@@ -12,6 +12,8 @@
 
 namespace lockstep::testing {
 
+using namespace vision;  // NOLINT(google-build-using-namespace): these tests are of that wing.
+
 inline std::string gzipped(const std::string& bytes) {
   const Scratch scratch;
   gzFile file = gzopen((scratch / "file.gz").c_str(), "wb");

@@ -1,4 +1,4 @@
-#include "vision/images/collectives.h"
+#include "vision/listing/collectives.h"
 
 #include <lockstep/error.h>
 
@@ -9,7 +9,7 @@
 #include "samples.h"
 #include "support/scratch.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// Runs `work` on a thread for each rank.
@@ -116,4 +116,4 @@ TEST(FindBadFiles, GivesEveryRankAllOfThem) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -1,12 +1,12 @@
-#include "vision/images/contents_digest.h"
+#include "vision/listing/contents_digest.h"
 
 #include <chrono>
 
 #include "samples.h"
 #include "support/scratch.h"
-#include "vision/images/folder_scan.h"
+#include "vision/listing/folder_scan.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 struct ContentsDigest : ::testing::Test {
@@ -60,4 +60,4 @@ TEST_F(ContentsDigest, OfMoreFilesThanItReadsNoticesEachSizeAndSwappedSmallClass
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -2,11 +2,11 @@
 
 #include "samples.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 TEST(CentreCrop, RoundsAsTorchvisionDoes) {
-  const Crop crop = centre_crop({500, 375}, 224, 0.875);
+  const Crop crop = centre_crop({500, 375}, 224, 0.08, 0.875);
   EXPECT_EQ(crop.x, (Span{0, 500, 341, 58}));  // 58.5 goes to the even neighbour.
   EXPECT_EQ(crop.y, (Span{0, 375, 256, 16}));
   EXPECT_EQ(centre_crop({375, 500}, 224, 0.95).y, (Span{0, 500, 313, 44}));
@@ -19,7 +19,7 @@ TEST(RandomCrop, HasTorchvisionsDistribution) {
   double centre = 0;
   double flips = 0;
   for (int i = 0; i < kDraws; ++i) {
-    const auto [x, y, flip] = random_crop({500, 375}, 224, uniform);
+    const auto [x, y, flip] = random_crop({500, 375}, 224, 0.08, uniform);
     ASSERT_TRUE(x.begin >= 0 && x.begin + x.length <= 500);
     ASSERT_TRUE(y.begin >= 0 && y.begin + y.length <= 375);
     ASSERT_TRUE(x.length / y.length > 0.74 && x.length / y.length < 1.35);
@@ -33,7 +33,7 @@ TEST(RandomCrop, HasTorchvisionsDistribution) {
 }
 
 TEST(RandomCrop, TakesTheMiddleOfAStrip) {
-  const Crop crop = random_crop({3000, 9}, 224, seeded_uniform(1));
+  const Crop crop = random_crop({3000, 9}, 224, 0.08, seeded_uniform(1));
   EXPECT_EQ(crop.x, (Span{1494, 12, 224}));
   EXPECT_EQ(crop.y, (Span{0, 9, 224}));
 }
@@ -47,4 +47,12 @@ TEST(Reduction, LeavesResizingAFactorOfTwo) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+TEST(RandomCrop, KeepsTheLeastAreaThatIsAskedFor) {
+  const Uniform uniform = seeded_uniform(2);
+  for (int draw = 0; draw < 1000; ++draw) {
+    const Crop crop = random_crop({500, 375}, 224, 0.6, uniform);
+    ASSERT_GT(crop.x.length * crop.y.length, 0.59 * 500 * 375);
+  }
+}
+
+}  // namespace lockstep::vision

@@ -7,7 +7,7 @@
 #include "support/scratch.h"
 #include "vision/images/image_file.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 using namespace std::string_literals;
@@ -144,4 +144,4 @@ TEST(ReadImageFile, NeitherWaitsForAPipeNorHidesAMissingFile) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

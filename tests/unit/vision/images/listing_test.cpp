@@ -2,10 +2,10 @@
 
 #include "samples.h"
 #include "support/scratch.h"
-#include "vision/images/class_names.h"
-#include "vision/images/folder_scan.h"
+#include "vision/listing/class_names.h"
+#include "vision/listing/folder_scan.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 using ::testing::ElementsAre;
@@ -149,4 +149,4 @@ TEST(Listing, TravelsWithoutItsRoot) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

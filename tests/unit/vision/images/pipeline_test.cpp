@@ -7,7 +7,7 @@
 #include "samples.h"
 #include "support/scratch.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 std::vector<float> loaded(const Pipeline& pipeline, int side, const Path& file, int index = 0,
@@ -19,10 +19,10 @@ std::vector<float> loaded(const Pipeline& pipeline, int side, const Path& file, 
 
 TEST(Pipeline, GivesTheSameWithAnyCache) {
   const testing::Scratch scratch;
-  const Recipe recipe{.augment = true, .side = 11, .filter = Filter::kBicubic};
-  const Pipeline plain(recipe);
-  const Pipeline cramped(recipe, 40'000);
-  const Pipeline roomy(recipe, 10'000'000);
+  const PipelineOptions options{.augment = true, .side = 11, .filter = Filter::kBicubic};
+  const Pipeline plain(options);
+  const Pipeline cramped(options, 40'000);
+  const Pipeline roomy(options, 10'000'000);
   for (int code = 1; code <= 8; ++code) {
     const Path file = scratch.write("a.jpg", sample_jpeg({37 * code, 203}, {.orientation = code}));
     for (int seed = 0; seed < 25; ++seed) {
@@ -36,9 +36,9 @@ TEST(Pipeline, GivesTheSameWithAnyCache) {
 TEST(Pipeline, CachesDeepImagesAtTheirOwnCost) {
   const testing::Scratch scratch;
   const Path file = scratch.write("a.pgm", deep_pgm({260, 300, 340, 380}));
-  const Recipe recipe{.side = 1, .value_range = {260, 380}};
-  const Pipeline roomy(recipe, 256 + 4 * sizeof(float));
-  const Pipeline cramped(recipe, 255 + 4 * sizeof(float));
+  const PipelineOptions options{.side = 1, .value_range = {260, 380}};
+  const Pipeline roomy(options, 256 + 4 * sizeof(float));
+  const Pipeline cramped(options, 255 + 4 * sizeof(float));
   EXPECT_EQ(loaded(roomy, 1, file), loaded(cramped, 1, file));
   std::filesystem::remove(file);
   EXPECT_THAT(loaded(roomy, 1, file), ::testing::Each(::testing::FloatNear(170, 0.01)));
@@ -100,4 +100,4 @@ TEST(Resample, CropsBeforeResizingAndFlipsAfter) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "vision/images/listing.h"
 #include "vision/images/pixels.h"
+#include "vision/listing/listing.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 struct JpegKind {
   int across = 2;  ///< Brightness samples to one of colour.
@@ -93,4 +93,4 @@ auto throws_saying(const Parts&... parts) {
   return ::testing::ThrowsMessage<Exception>(::testing::AllOf(::testing::HasSubstr(parts)...));
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -6,7 +6,7 @@
 #include "samples.h"
 #include "support/scratch.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 using Summaries = std::vector<ValueSummary>;
@@ -65,4 +65,4 @@ TEST(ApplyRange, KeepsTheOrderOfValuesBeyondItAndGivesOnlyNumbers) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -5,7 +5,7 @@
 #include "vision/images/codecs/decoder.h"
 #include "vision/images/unicode.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 TEST(ABuildWithNoCodecLibrary, NamesEachPackageAndStillReadsWhatNeedsNone) {
@@ -35,4 +35,4 @@ TEST(ABuildWithoutLibcurl, NamesThePackage) {
 }
 
 }  // namespace
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -1,9 +1,9 @@
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 Decoder open_jpeg(std::string_view /*bytes*/) {
   throw_built_without("JPEG", "libjpeg-dev", "libjpeg-turbo");
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -1,7 +1,7 @@
 #include "vision/images/codecs/formats.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 Decoder open_png(std::string_view /*bytes*/) { throw_built_without("PNG", "libpng-dev", "libpng"); }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "vision/images/folder_scan.h"
+#include "vision/listing/folder_scan.h"
 
 /// Listing and checking images as a job. Every rank makes the same call, and all return the same
 /// or throw the same.
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// The ranks. The default is one process.
 struct Collectives {
@@ -46,4 +46,4 @@ struct BadFile {
 [[nodiscard]] ValueRange measure_range(const Collectives& collectives, const Listing& listing,
                                        int threads);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

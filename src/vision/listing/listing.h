@@ -8,7 +8,7 @@
 
 #include "base/os/files.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 inline constexpr int kNoLabel = -1;
 
@@ -56,4 +56,4 @@ class Listing {
   std::vector<int> labels_;
 };
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -1,10 +1,10 @@
-#include "vision/images/class_names.h"
+#include "vision/listing/class_names.h"
 
 #include <fmt/format.h>
 
 #include "vision/images/codecs/bytes.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 constexpr std::size_t kEscapeBytes = 4;
@@ -39,4 +39,4 @@ std::string folder_of_class(std::string_view name) {
   return folder;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

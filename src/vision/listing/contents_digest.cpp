@@ -1,4 +1,4 @@
-#include "vision/images/contents_digest.h"
+#include "vision/listing/contents_digest.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 #include "base/hash.h"
 #include "vision/images/image_file.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 constexpr std::int64_t kFilesSized = 1 << 20;
@@ -82,4 +82,4 @@ std::string contents_digest(const Listing& listing) {
   return hash.hex().substr(0, 16);
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

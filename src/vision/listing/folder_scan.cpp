@@ -1,4 +1,4 @@
-#include "vision/images/folder_scan.h"
+#include "vision/listing/folder_scan.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -15,9 +15,9 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "vision/images/class_names.h"
+#include "vision/listing/class_names.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// JPEG XL cannot be decoded. It is listed so that it is reported, not quietly lost.
@@ -237,4 +237,4 @@ std::string stamp_of(const Path& root, const std::vector<std::string>& places) {
   return hash.hex();
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

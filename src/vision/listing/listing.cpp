@@ -1,4 +1,4 @@
-#include "vision/images/listing.h"
+#include "vision/listing/listing.h"
 
 #include <fmt/format.h>
 #include <lockstep/error.h>
@@ -9,20 +9,20 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "vision/images/class_names.h"
 #include "vision/images/codecs/fields.h"
+#include "vision/listing/class_names.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 /// Of the file's own name, so that moving folders about moves no file across a split.
 /// Stored runs depend on these values.
-std::uint64_t lot_of(std::string_view name) {
-  std::uint64_t lot = 0;
+std::uint64_t split_key(std::string_view name) {
+  std::uint64_t key = 0;
   for (const char byte : name.substr(name.rfind('/') + 1)) {
-    lot = mix_bits(lot + static_cast<std::uint8_t>(byte));
+    key = mix_bits(key + static_cast<std::uint8_t>(byte));
   }
-  return lot;
+  return key;
 }
 
 }  // namespace
@@ -111,15 +111,15 @@ std::pair<Listing, Listing> Listing::split(double valid_fraction) const {
     throw UsageError(fmt::format("the validation fraction is {}", valid_fraction),
                      "give a number between 0 and 1, such as 0.2");
   }
-  std::map<int, std::vector<std::pair<std::uint64_t, std::int64_t>>> lots_by_class;
+  std::map<int, std::vector<std::pair<std::uint64_t, std::int64_t>>> keys_by_class;
   for (std::int64_t i = 0; i < size(); ++i)
-    lots_by_class[label(i)].emplace_back(lot_of(name(i)), i);
+    keys_by_class[label(i)].emplace_back(split_key(name(i)), i);
   std::vector<bool> held_out(size());
-  for (auto& [label, lots] : lots_by_class) {
-    std::ranges::sort(lots);
-    const auto wanted = std::llround(valid_fraction * static_cast<double>(lots.size()));
-    lots.resize(std::min<std::size_t>(wanted, lots.size() - 1));
-    for (const auto& [lot, index] : lots) held_out[index] = true;
+  for (auto& [label, keys] : keys_by_class) {
+    std::ranges::sort(keys);
+    const auto wanted = std::llround(valid_fraction * static_cast<double>(keys.size()));
+    keys.resize(std::min<std::size_t>(wanted, keys.size() - 1));
+    for (const auto& [key, index] : keys) held_out[index] = true;
   }
   Listing validation = filtered([&](std::int64_t i) { return held_out[i]; });
   if (validation.size() == 0) {
@@ -156,4 +156,4 @@ Listing Listing::decode(std::string_view encoded, Path root) {
 
 std::string Listing::fingerprint() const { return sha256_hex(encode()).substr(0, 16); }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

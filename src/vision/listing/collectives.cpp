@@ -1,4 +1,4 @@
-#include "vision/images/collectives.h"
+#include "vision/listing/collectives.h"
 
 #include <fmt/format.h>
 #include <lockstep/error.h>
@@ -17,10 +17,10 @@
 #include "vision/images/image_file.h"
 #include "vision/images/value_range.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
-enum Outcome : char { kDone = 'd', kMisuse = 'u', kFailure = 'f' };
+enum Status : char { kDone = 'd', kMisuse = 'u', kFailure = 'f' };
 
 /// What `work` returned or threw, as text that can be sent.
 std::string attempt(const std::function<std::string()>& work) {
@@ -194,4 +194,4 @@ ValueRange measure_range(const Collectives& collectives, const Listing& listing,
   return choose_range(summaries);
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

@@ -2,9 +2,9 @@
 #include <string>
 #include <vector>
 
-#include "vision/images/listing.h"
+#include "vision/listing/listing.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 /// What a look at the file system found. It does not depend on the order of directory entries.
 struct FolderScan {
@@ -26,4 +26,4 @@ struct FolderScan {
 /// very folders, and so their files.
 [[nodiscard]] std::string stamp_of(const Path& root, const std::vector<std::string>& places);
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision
