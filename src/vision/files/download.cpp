@@ -54,7 +54,7 @@ http::Reply request(const Download& download, const std::string& method) {
                                       .credentials = {.bearer_token = download.bearer_token},
                                       .follow_redirects = method == "GET",
                                       .max_bytes = download.max_bytes,
-                                      .timeout = download.timeout});
+                                      .patience = download.timeout});
       if (!is_busy(reply.status)) return reply;
       trouble = fmt::format("the server answered {}", reply.status);
       const std::chrono::seconds asked = pause_asked(reply);

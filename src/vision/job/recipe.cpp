@@ -1,12 +1,8 @@
 #include "vision/job/recipe.h"
 
 #include <fmt/format.h>
-#include <lockstep/error.h>
-
-#include <algorithm>
 
 #include "base/text.h"
-#include "cluster/plan/plan.h"
 
 namespace lockstep::vision {
 namespace {
@@ -17,17 +13,7 @@ constexpr double kGentleRate = 2e-4;
 constexpr double kHeadFactor = 10;
 constexpr std::int64_t kWarmupSteps = 5;
 constexpr std::int64_t kGlobalBatch = 32;
-constexpr std::int64_t kFewestImagesOnARank = 8;  // For batch norm's statistics.
-
-/// 1 in a process that is yet to start the ranks, each of which then asks again.
-std::int64_t launched_ranks(const TrainerOptions& options) {
-  try {
-    const LaunchRequest request{.launcher = options.launcher, .backend = options.backend};
-    return plan_launch(current_environment(), host_name(), request).topology.world_size;
-  } catch (const UsageError&) {
-    return 1;  // The Trainer reports it.
-  }
-}
+constexpr double kMinCropArea = 0.5;
 
 void follow_tutorial(Job& job, TrainerOptions& options, const Flags& flags) {
   if (!flags.given("max-epochs") && options.max_epochs) options.max_epochs = 1;
@@ -41,11 +27,14 @@ void follow_tutorial(Job& job, TrainerOptions& options, const Flags& flags) {
 }
 
 void fine_tune(Job& job, TrainerOptions& options, const Flags& flags) {
-  if (!options.batch_size && !options.global_batch_size) {
-    const std::int64_t ranks = options.deterministic ? 1 : launched_ranks(options);
-    options.global_batch_size =
-        std::max(kGlobalBatch, kFewestImagesOnARank * ranks) * options.accumulate_grad_batches;
+  if (!options.batch_size) {
+    if (!options.global_batch_size)
+      options.global_batch_size = kGlobalBatch * options.accumulate_grad_batches;
+    // A rank's share of a small batch gives batch norm poor statistics, and other ones for each
+    // number of ranks. --deterministic normalises by micro-batch, alike on any number.
+    if (!flags.given("sync-batchnorm") && !options.deterministic) options.sync_batchnorm = true;
   }
+  if (!flags.given("min-crop-area")) job.min_crop_area = kMinCropArea;
   if (!flags.given("optimizer")) job.optimizer = "adamw";
   if (!flags.given("learning-rate")) {
     const bool from_scratch =

@@ -27,9 +27,10 @@ void add_data(const Group& add, Job& job) {
   add("data-dir", job.data_dir, "Where its files are; fashion-mnist is found or fetched without");
   add("train-images", job.train_images,
       "A folder with a folder of images for each class. It changes the defaults to those of "
-      "fine-tuning: pretrained resnet18, --augment, a global batch of 32, and adamw with a faster "
-      "head, warm-up and a cosine. With --learning-rate or --momentum and no --optimizer, they are "
-      "those of Azure ML's image tutorial: 1 epoch, 64 images a rank, and sgd");
+      "fine-tuning: pretrained resnet18, --augment, a global batch of 32 with --sync-batchnorm, "
+      "milder crops, and adamw with a faster head, warm-up and a cosine. With --learning-rate or "
+      "--momentum and no --optimizer, they are those of Azure ML's image tutorial: 1 epoch, 64 "
+      "images a rank, and sgd");
   add("valid-images", job.valid_images, "The same, for validation");
   add("valid-fraction", job.valid_fraction, "Or else, the part of each class to validate on")
       .above(0)
