@@ -12,8 +12,8 @@ foreach(codec IN LISTS LOCKSTEP_MISSING_CODECS)
   target_sources(lockstep_vision PRIVATE images/codecs/missing/${codec}.cpp)
 endforeach()
 if(NOT LOCKSTEP_UTF8PROC_FOUND)
-  list(APPEND left_out images/unicode.cpp)
-  target_sources(lockstep_vision PRIVATE images/missing/unicode.cpp)
+  list(APPEND left_out listing/unicode.cpp)
+  target_sources(lockstep_vision PRIVATE listing/missing/unicode.cpp)
 endif()
 # A fused multiply-add rounds differently, and not every processor has one.
 lockstep_folders(lockstep_vision images+listing images/codecs HOT OPTIONS -ffp-contract=off

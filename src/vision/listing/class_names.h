@@ -2,7 +2,7 @@
 #include <string>
 #include <string_view>
 
-#include "vision/images/unicode.h"
+#include "vision/listing/unicode.h"
 
 /// A class is named by its folder, whose name is any bytes, and is stored and shown as UTF-8.
 namespace lockstep::vision {

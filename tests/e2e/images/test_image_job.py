@@ -48,7 +48,7 @@ def test_the_tutorials_command_line():
         "--train_images train --valid_images valid --batch_size 2 --num_workers 0 "
         "--prefetch_factor 4 --pin_memory True --non_blocking True --model_arch resnet18 "
         "--distributed_backend nccl --num_epochs 2 --enable_profiling False --local_rank 0 "
-        "--model_output out/model --devices 2 --run-dir run"
+        "--learning_rate 0.01 --momentum 0.01 --model_output out/model --devices 2 --run-dir run"
     )
     result = run(LOCKSTEP, "train", *flags.split(), *TINY_RESNET).expect(0)
     assert result.err.splitlines() == [
@@ -204,7 +204,7 @@ def test_a_checkpoints_model_file_predicts_by_itself(trained):
 
 def test_normalisation_outlives_the_file_that_gave_it():
     write_colours("train", {"a": 2, "b": 2})
-    flags = ["--train-images", "train", "--image-size=32", "--seed=1"]
+    flags = ["--train-images", "train", "--image-size=32", "--seed=1", "--num-epochs=1"]
     train("source", *flags, "--model-arch-pretrained=False")
     Path("hub-like").mkdir()
     save_file(load_file("source/model.safetensors"), "hub-like/w.safetensors")

@@ -1,6 +1,7 @@
 """The image job's networks against timm, torchvision and PyTorch."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from torch import nn
 from torchvision import transforms
 
 from colour_folders import predict, write_colours
-from harness import LOCKSTEP, require, run, train
+from harness import LOCKSTEP, require, run, train, weight_distance
 
 PHOTOGRAPHS = [
     Path(skimage.__file__).parent / "data" / name
@@ -25,6 +26,7 @@ AS_TENSOR = transforms.Compose(
     [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
 )
 SMALL = ["--image-size", "32", "--threads", "1", "--seed", "1"]
+SLOW = pytest.mark.slow
 
 torch.set_num_threads(1)
 
@@ -48,7 +50,9 @@ def keep_whole_images(side):
     Path("config.json").write_text(json.dumps(config))
 
 
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
+@pytest.mark.parametrize(
+    "name", ["timm/resnet18.a1_in1k", pytest.param("timm/resnet50.a1_in1k", marks=SLOW)]
+)
 @torch.no_grad()
 def test_pretrained_weights_match_timm(name):
     fetched = run(LOCKSTEP, "train", "--prepare-only", "--model-arch-pretrained", name, timeout=600)
@@ -72,7 +76,9 @@ def test_pretrained_weights_match_timm(name):
     assert difference.abs().max() < 1e-4
 
 
-@pytest.mark.parametrize("name", ["resnet34", "resnet101", "resnet152"])
+@pytest.mark.parametrize(
+    "name", ["resnet34", *(pytest.param(f"resnet{depth}", marks=SLOW) for depth in (101, 152))]
+)
 @torch.no_grad()
 def test_torchvisions_weights_load_and_agree(name):
     torch.manual_seed(0)
@@ -88,7 +94,7 @@ def test_torchvisions_weights_load_and_agree(name):
 
 
 @pytest.mark.parametrize(("frozen", "steps", "tolerance"), [(True, 2, 1e-4), (False, 1, 0.02)])
-def test_the_default_recipe_takes_pytorchs_steps(frozen, steps, tolerance):
+def test_the_tutorials_recipe_takes_pytorchs_steps(frozen, steps, tolerance):
     """Batch norm over so few values magnifies rounding, so much that PyTorch's own two memory
     layouts part ways at the second step. A frozen backbone lets the recipe be pinned down."""
     torch.manual_seed(0)
@@ -97,7 +103,7 @@ def test_the_default_recipe_takes_pytorchs_steps(frozen, steps, tolerance):
     save_file(reference.state_dict(), "start.safetensors")
     flags = "--train-images train --init-weights start.safetensors --augment False --shuffle False"
     flags += f" --image-size 64 --num-epochs {steps} --threads 1 --freeze-backbone {frozen}"
-    train("run", *flags.split())
+    train("run", *flags.split(), "--optimizer", "sgd")
 
     images, labels = whole_folder("train")
     trained = (reference.fc if frozen else reference).parameters()
@@ -117,12 +123,43 @@ def test_the_default_recipe_takes_pytorchs_steps(frozen, steps, tolerance):
     assert (ours - theirs).norm() < tolerance * (theirs - start).norm()
 
 
+def test_the_default_recipe_takes_pytorchs_steps():
+    torch.manual_seed(0)
+    write_colours("train", {"0": 6, "1": 6})
+    reference = nn.Sequential(nn.Conv2d(3, 4, 8, 8), nn.Tanh(), nn.Flatten(), nn.Linear(64, 2))
+    torch.jit.script(reference).save("model.pt")
+    train("run", "--train-images=train", "--model-file=model.pt", "--augment=false", *SMALL)
+
+    images, labels = whole_folder("train")
+    groups = [{"params": reference[0].parameters()}, {"params": reference[3].parameters()}]
+    optimizer = torch.optim.AdamW(groups)
+    for step in range(10):
+        factor = (step + 1) / 5 if step < 5 else (1 + math.cos(math.pi * (step - 5) / 5)) / 2
+        for group, rate in zip(optimizer.param_groups, (2e-4, 2e-3), strict=True):
+            group["lr"] = rate * factor
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(reference(images), labels).backward()
+        optimizer.step()
+    ours = load_file("run/model.safetensors")
+    torch.testing.assert_close(ours, dict(reference.state_dict()), atol=1e-5, rtol=0)
+
+
+def test_the_default_recipe_gives_one_answer_on_any_number_of_ranks():
+    torch.manual_seed(0)
+    write_colours("train", {"0": 20, "1": 20})
+    body = [nn.Conv2d(3, 4, 8, 8, bias=False), nn.BatchNorm2d(4), nn.Tanh()]
+    torch.jit.script(nn.Sequential(*body, nn.Flatten(), nn.Linear(64, 2))).save("model.pt")
+    flags = ["--train-images=train", "--model-file=model.pt", "--max-epochs=2", *SMALL]
+    assert train("one", *flags)["step"] == train("five", *flags, "--devices=5")["step"] == 4
+    assert weight_distance("one", "five") < 1e-5
+
+
 @torch.no_grad()
 def test_a_lone_last_sample_and_validation_on_two_ranks():
     write_colours("train", {"0": 9, "1": 8})
     write_colours("valid", {"0": 3, "1": 4}, seed=1)
     flags = "--train-images train --valid-images valid --model-arch-pretrained False --devices 2"
-    result = train("run", *flags.split(), "--global-batch-size", 8, *SMALL)
+    result = train("run", *flags.split(), "--global-batch-size", 8, "--max-epochs", 1, *SMALL)
     assert result["step"] == 3
 
     reference = torchvision.models.resnet18(num_classes=2).eval()
@@ -139,7 +176,7 @@ def test_pretrained_weights_from_a_file_get_a_new_head_and_can_be_frozen():
     old_style = {k: v for k, v in weights.items() if not k.endswith("num_batches_tracked")}
     torch.save(old_style, "old.pth")
     flags = ["--train-images", "train", *SMALL, "--model-arch-pretrained"]
-    train("run", *flags, "old.pth", "--freeze-backbone")
+    train("run", *flags, "old.pth", "--freeze-backbone", "--max-epochs", 1)
     ours = load_file("run/model.safetensors")
     assert ours["fc.weight"].shape == (3, 512)
     assert all(ours[key].equal(weights[key]) for key in weights if not key.startswith("fc."))

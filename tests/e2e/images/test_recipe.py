@@ -9,7 +9,7 @@ import skimage
 from PIL import Image
 
 from colour_folders import write_colours
-from harness import LOCKSTEP, require, run, train, weight_distance
+from harness import LOCKSTEP, require, run, train
 
 PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
 QUICK = ["--train-images=train", "--model-arch-pretrained=false", "--image-size=8", "--seed=1"]

@@ -1,6 +1,7 @@
 # What is built where no optional library is installed.
 set(codecs ${PROJECT_SOURCE_DIR}/src/vision/images/codecs)
-file(GLOB twins CONFIGURE_DEPENDS ${codecs}/missing/*.cpp ${codecs}/../missing/*.cpp
+file(GLOB twins CONFIGURE_DEPENDS ${codecs}/missing/*.cpp
+                                  ${PROJECT_SOURCE_DIR}/src/vision/listing/missing/*.cpp
                                   ${PROJECT_SOURCE_DIR}/src/base/net/missing/*.cpp)
 add_executable(missing_codecs_test missing_codecs_test.cpp ${twins} ${codecs}/bmp.cpp
                                    ${codecs}/decoder.cpp ${codecs}/pnm.cpp)

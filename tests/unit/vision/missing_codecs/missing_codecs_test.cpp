@@ -3,7 +3,7 @@
 
 #include "base/net/http.h"
 #include "vision/images/codecs/decoder.h"
-#include "vision/images/unicode.h"
+#include "vision/listing/unicode.h"
 
 namespace lockstep::vision {
 namespace {

@@ -1,4 +1,4 @@
-#include "vision/images/unicode.h"
+#include "vision/listing/unicode.h"
 
 #include <utf8proc.h>
 
@@ -7,7 +7,7 @@
 
 #include "vision/images/codecs/bytes.h"
 
-namespace lockstep::image {
+namespace lockstep::vision {
 
 std::string composed(const std::string& name) {
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(utf8proc_NFC(unsigned_data(name)),
@@ -21,4 +21,4 @@ std::size_t first_character_bytes(std::string_view text) {
   return length > 0 ? length : 0;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision

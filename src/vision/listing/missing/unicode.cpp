@@ -1,11 +1,11 @@
 // In place of ../unicode.cpp, for a build without utf8proc.
-#include "vision/images/unicode.h"
+#include "vision/listing/unicode.h"
 
 #include <lockstep/error.h>
 
 #include <algorithm>
 
-namespace lockstep::image {
+namespace lockstep::vision {
 namespace {
 
 void require_ascii(std::string_view text) {
@@ -26,4 +26,4 @@ std::size_t first_character_bytes(std::string_view text) {
   return text.empty() ? 0 : 1;
 }
 
-}  // namespace lockstep::image
+}  // namespace lockstep::vision
