@@ -31,11 +31,11 @@ int run_logs(const std::vector<std::string>& arguments) {
   console::keep_stdout_clean();
   if (follow) await_directory(names[0]);
   if (sweep::is_sweep_directory(names[0]) && !flags.given("rank")) {
-    sweep::show_logs(names[0], follow);
+    sweep::show_logs(names[0], follow, current_environment());
     return 0;
   }
   if (jobs::is_job_directory(names[0]) && !flags.given("rank")) {
-    jobs::print_job_log(names[0], follow);
+    jobs::print_job_log(names[0], follow, current_environment());
     return 0;
   }
   check_run_directory(names[0]);

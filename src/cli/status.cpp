@@ -20,7 +20,7 @@ int run_status(const std::vector<std::string>& arguments) {
   if (names.size() != 1) throw UsageError("status takes one directory", usage);
 
   if (sweep::is_sweep_directory(names[0])) {
-    sweep::show_status(names[0], json);
+    sweep::show_status(names[0], json, current_environment());
     return 0;
   }
   if (jobs::is_job_directory(names[0])) {

@@ -6,8 +6,8 @@
 #include "base/console.h"
 #include "cli/commands.h"
 #include "jobs/describe.h"
-#include "jobs/job_flags.h"
 #include "jobs/local/local_runner.h"
+#include "jobs/plan/job_flags.h"
 #include "jobs/shell.h"
 #include "options/command.h"
 
@@ -15,7 +15,7 @@ namespace lockstep::cli {
 
 int run_submit(const std::vector<std::string>& arguments) {
   if (!arguments.empty() && arguments.front() == jobs::kRunnerFlag) {
-    return jobs::run_local_job({arguments.begin() + 1, arguments.end()});
+    return jobs::run_local_job({arguments.begin() + 1, arguments.end()}, current_environment());
   }
   Job job;
   bool dry_run = false;

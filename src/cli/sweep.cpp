@@ -6,9 +6,10 @@ namespace lockstep::cli {
 
 int run_sweep(const std::vector<std::string>& arguments) {
   if (!arguments.empty() && arguments.front() == sweep::kElementWord) {
-    return sweep::run_element({arguments.begin() + 1, arguments.end()});
+    return sweep::run_element({arguments.begin() + 1, arguments.end()}, current_environment());
   }
-  std::optional<sweep::Request> request = sweep::parse_request(arguments, {});
+  std::optional<sweep::Request> request =
+      sweep::parse_request(arguments, {}, current_environment());
   return request ? sweep::run(std::move(*request)) : 0;
 }
 

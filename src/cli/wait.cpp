@@ -17,7 +17,7 @@ int run_wait(const std::vector<std::string>& arguments) {
   int exit_status = 0;
   for (const JobOrSweep& named : records) {
     if (const Path* const directory = std::get_if<Path>(&named)) {
-      const int result = sweep::wait_for(*directory);
+      const int result = sweep::wait_for(*directory, current_environment());
       if (exit_status == 0) exit_status = result;
       continue;
     }

@@ -1,2 +1,2 @@
 lockstep_wing(jobs USES base options cluster run)
-lockstep_folders(lockstep_jobs . local slurm azureml sweep sweep/trials sweep/results)
+lockstep_folders(lockstep_jobs .+plan local slurm azureml sweep+sweep/search sweep/trials sweep/results)

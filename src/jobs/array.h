@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os/environment.h"
 #include "base/os/files.h"
 
 /// What a sweep needs besides <lockstep/job.h>.
@@ -36,7 +37,8 @@ struct JobArray {
 Path submit_array(const Job& job, const JobArray& array);
 
 /// The elements that Slurm still has pending or running, by index, from one call of squeue.
-[[nodiscard]] std::map<std::int64_t, JobStatus> live_elements(const Path& job_dir);
+[[nodiscard]] std::map<std::int64_t, JobStatus> live_elements(const Path& job_dir,
+                                                              const Environment& env);
 
 /// srun exits with the highest status of all, which is that of the tasks that it ended itself. Its
 /// output in `file` names the one that failed: "HOST: task N" with that task's exit status, or
@@ -47,15 +49,19 @@ Path submit_array(const Job& job, const JobArray& array);
 /// Where a job's standard output and error go; for an array, an element's.
 [[nodiscard]] Path job_log(const Path& job_dir, std::optional<std::int64_t> index = {});
 
+/// Makes an existing file or directory its owner's alone. A program may print the secrets that it
+/// was given, so this is done to its logs. Does nothing where the file system has no modes.
+void make_private(const Path& path);
+
 /// Whether a job was submitted from this directory.
 [[nodiscard]] bool is_job_directory(const Path& directory);
 
 /// How many such jobs this machine's CPUs and GPUs hold at once; at least 1. Throws UsageError if
 /// it asks for more than there are. Only a job that sets `cpus_per_task` is bound to its CPUs.
-[[nodiscard]] int local_capacity(const Job& job);
+[[nodiscard]] int local_capacity(const Job& job, const Environment& env);
 
 /// The `lockstep` program: this one, or the one that was installed with the library, or PATH's.
 /// Throws Error.
-[[nodiscard]] Path lockstep_program();
+[[nodiscard]] Path lockstep_program(const Environment& env);
 
 }  // namespace lockstep::jobs

@@ -32,14 +32,14 @@ void require_success(const Command& command, const ToolResult& result, const std
               remedy);
 }
 
-Path lockstep_program() {
+Path lockstep_program(const Environment& env) {
   std::error_code ignored;
   std::vector<Path> candidates{std::filesystem::read_symlink("/proc/self/exe", ignored)};
   if (Dl_info library{}; ::dladdr(&kLocalBackend, &library) != 0) {
     const Path lib = std::filesystem::canonical(library.dli_fname, ignored).parent_path();
     candidates.push_back(lib.parent_path() / "bin" / "lockstep");
   }
-  candidates.push_back(find_program("lockstep", current_environment()).value_or(""));
+  candidates.push_back(find_program("lockstep", env).value_or(""));
   for (const Path& candidate : candidates) {
     if (candidate.filename() == "lockstep" && find_program(candidate, {})) {
       return std::filesystem::absolute(candidate);

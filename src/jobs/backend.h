@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cluster/supervisor/tool.h"
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 #include "jobs/record.h"
 
 namespace lockstep::jobs {
@@ -12,8 +12,8 @@ namespace lockstep::jobs {
 /// A place where jobs run. Back ends keep nothing in memory: the job's directory holds it all.
 struct Backend {
   const char* name;
-  const char* file_name;               ///< Of what `render` gives, in the job's directory.
-  std::chrono::milliseconds patience;  ///< The longest pause between two questions about a job.
+  const char* file_name;                    ///< Of what `render` gives, in the job's directory.
+  std::chrono::milliseconds poll_interval;  ///< The longest pause between two polls of a job.
 
   /// The script or job file. Changes nothing.
   std::string (*render)(const Plan& plan);
@@ -21,12 +21,12 @@ struct Backend {
   void (*check)(const Plan& plan);
   /// Sends the file, and fills in the record's id, url and scope.
   void (*send)(const Plan& plan, const Path& file, JobRecord& record);
-  JobStatus (*status)(const JobRecord& record);
-  void (*cancel)(const JobRecord& record);
+  JobStatus (*status)(const JobRecord& record, const Environment& env);
+  void (*cancel)(const JobRecord& record, const Environment& env);
   /// Brings an ended job's outputs and log into its directory. Null where they are there already.
-  void (*fetch)(const JobRecord& record) = nullptr;
+  void (*fetch)(const JobRecord& record, const Environment& env) = nullptr;
   /// Prints the job's output until it ends. Null where its log can be followed as a file.
-  void (*stream)(const JobRecord& record) = nullptr;
+  void (*stream)(const JobRecord& record, const Environment& env) = nullptr;
 };
 
 extern const Backend kLocalBackend;

@@ -20,13 +20,13 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 /// Asks the back end ever less often, as a shared scheduler must not be asked five times a second.
-void follow_log(const Path& job_dir, std::chrono::milliseconds patience) {
+void follow_log(const Path& job_dir, std::chrono::milliseconds poll_interval) {
   const auto started = Clock::now();
-  auto next_question = started;
+  auto next_poll = started;
   follow_file(job_log(job_dir), to_standard_output, [&] {
     const auto now = Clock::now();
-    if (now < next_question) return true;
-    next_question = now + std::min<Clock::duration>(patience, (now - started) / 4);
+    if (now < next_poll) return true;
+    next_poll = now + std::min<Clock::duration>(poll_interval, (now - started) / 4);
     return !job_status(job_dir).ended();
   });
 }
@@ -78,12 +78,12 @@ std::string format_job_status(const Path& job_dir, bool json) {
   return join(lines, "\n");
 }
 
-void print_job_log(const Path& job_dir, bool follow) {
+void print_job_log(const Path& job_dir, bool follow, const Environment& env) {
   const JobRecord record = read_record(job_dir);
   const Backend& backend = find_backend(record.on);
   const bool is_remote = backend.stream != nullptr && !record.id.empty();
   if (follow) {
-    is_remote ? backend.stream(record) : follow_log(job_dir, backend.patience);
+    is_remote ? backend.stream(record, env) : follow_log(job_dir, backend.poll_interval);
   } else if (is_remote && !job_status(job_dir).ended()) {
     throw UsageError("until an Azure ML job has ended, its log can only be streamed",
                      "run: lockstep logs -f " + shell_word(job_dir.string()));

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "base/os/environment.h"
 #include "jobs/record.h"
 
 namespace lockstep::jobs {
@@ -17,6 +18,6 @@ namespace lockstep::jobs {
 [[nodiscard]] std::string format_job_status(const Path& job_dir, bool json);
 
 /// Writes the job's output to standard output; with `follow`, until the job has ended.
-void print_job_log(const Path& job_dir, bool follow);
+void print_job_log(const Path& job_dir, bool follow, const Environment& env);
 
 }  // namespace lockstep::jobs

@@ -30,7 +30,7 @@ Plan plan_here(Job job, std::optional<JobArray> array = {}) {
   // So that `build/bin/lockstep submit -- lockstep train` needs nothing in PATH.
   if (job.on != kAzureMlBackend.name && !job.command.empty() && job.command[0] == "lockstep" &&
       !find_program("lockstep", env)) {
-    job.command[0] = lockstep_program();
+    job.command[0] = lockstep_program(env);
   }
   return make_plan(std::move(job), std::move(array), fs::current_path(), std::move(env));
 }
@@ -83,7 +83,19 @@ std::string render_masked(const Plan& plan) {
   return has_template ? redact("", text) : text;
 }
 
+/// Slurm and the local runner append to a log that is there, and leave its mode alone.
+void make_private_log(const Plan& plan) {
+  if (!plan.array) {
+    (void)open_file(job_log(plan.job.job_dir), O_WRONLY | O_CREAT);
+    return make_private(job_log(plan.job.job_dir));
+  }
+  const Path directory = job_log(plan.job.job_dir, 0).parent_path();
+  make_directories(directory);
+  make_private(directory);
+}
+
 Path submit_plan(Plan asked) {
+  const bool has_secrets = with_secrets_masked(asked).given_words() != asked.given_words();
   const Plan plan = with_token(std::move(asked));
   const Job& job = plan.job;
   const Backend& backend = find_backend(job.on);
@@ -99,7 +111,8 @@ Path submit_plan(Plan asked) {
                    .on = job.on,
                    .name = job.job_name,
                    .command = shell_line(redact_command_line(job.command)),
-                   .elements = plan.array ? std::ssize(plan.array->indices) : 0};
+                   .elements = plan.array ? std::ssize(plan.array->indices) : 0,
+                   .has_secrets = has_secrets};
   for (const std::string& item : job.outputs)
     record.outputs.push_back(split_assignment(item).first);
   write_record(record);
@@ -107,18 +120,19 @@ Path submit_plan(Plan asked) {
   replace_file(file, text, Access::kOwner);
   if (backend.fetch == nullptr) {
     for (const std::string& name : record.outputs) make_directories(job.job_dir / "outputs" / name);
+    if (has_secrets) make_private_log(plan);
   }
   backend.send(plan, file, record);
   write_record(record);
   return job.job_dir;
 }
 
-JobStatus wait_until_ended(const Path& job_dir, std::chrono::milliseconds patience) {
+JobStatus wait_until_ended(const Path& job_dir, std::chrono::milliseconds poll_interval) {
   JobStatus status = job_status(job_dir);
   auto answered = Clock::now();
   bool warned = false;
   for (std::chrono::milliseconds pause{50}; !status.ended();
-       pause = std::min(patience, pause * 5 / 4)) {
+       pause = std::min(poll_interval, pause * 5 / 4)) {
     std::this_thread::sleep_for(pause);
     try {
       status = job_status(job_dir);
@@ -149,6 +163,12 @@ Path job_log(const Path& job_dir, std::optional<std::int64_t> index) {
   return index ? job_dir / "logs" / fmt::format("{}.log", *index) : job_dir / "job.log";
 }
 
+void make_private(const Path& path) {
+  std::error_code no_modes;
+  fs::permissions(path, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
+                  no_modes);
+}
+
 bool is_job_directory(const Path& directory) { return is_there(directory / kRecordFile); }
 
 }  // namespace jobs
@@ -163,7 +183,7 @@ JobStatus job_status(const Path& job_dir) {
   if (record.id.empty()) {
     return {.state = JobStatus::State::kFailed, .exit_status = 1, .detail = "it was not submitted"};
   }
-  JobStatus status = jobs::find_backend(record.on).status(record);
+  JobStatus status = jobs::find_backend(record.on).status(record, current_environment());
   // Someone else's job may be looked at too.
   if (status.ended() && !status.may_go_on && ::access(job_dir.c_str(), W_OK) == 0)
     jobs::write_result(record, status);
@@ -173,10 +193,10 @@ JobStatus job_status(const Path& job_dir) {
 JobStatus wait_for_job(const Path& job_dir) {
   const jobs::JobRecord record = jobs::read_record(job_dir);
   const jobs::Backend& backend = jobs::find_backend(record.on);
-  JobStatus status = jobs::wait_until_ended(job_dir, backend.patience);
+  JobStatus status = jobs::wait_until_ended(job_dir, backend.poll_interval);
   if (backend.fetch == nullptr || record.id.empty()) return status;
   try {
-    backend.fetch(record);
+    backend.fetch(record, current_environment());
   } catch (const Error& error) {
     if (status.state == JobStatus::State::kFinished) throw;
     console::warn(error.what());  // A job that failed early has nothing to fetch.
@@ -187,7 +207,7 @@ JobStatus wait_for_job(const Path& job_dir) {
 void cancel_job(const Path& job_dir) {
   if (const JobStatus status = job_status(job_dir); status.ended() && !status.may_go_on) return;
   const jobs::JobRecord record = jobs::read_record(job_dir);
-  jobs::find_backend(record.on).cancel(record);
+  jobs::find_backend(record.on).cancel(record, current_environment());
   // Not replace_file, which is for one writer: a sweep and its user may cancel at the same time.
   (void)open_file(record.state(jobs::kCancelledFile), O_WRONLY | O_CREAT);
 }

@@ -10,7 +10,7 @@
 
 #include "base/hash.h"
 #include "base/secrets.h"
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 #include "run/files/json_file.h"
 
 namespace lockstep::jobs {
@@ -43,7 +43,8 @@ JobRecord read_record(const Path& job_dir) {
               .url = fields.at("url"),
               .scope = fields.at("scope").get<std::vector<std::string>>(),
               .elements = fields.at("elements"),
-              .outputs = fields.value("outputs", std::vector<std::string>{kRunsOutput})};
+              .outputs = fields.value("outputs", std::vector<std::string>{kRunsOutput}),
+              .has_secrets = fields.value("has_secrets", false)};
   });
   return record;
 }
@@ -57,7 +58,8 @@ void write_record(const JobRecord& record) {
                    {"url", record.url},
                    {"scope", record.scope},
                    {"elements", record.elements},
-                   {"outputs", record.outputs}});
+                   {"outputs", record.outputs},
+                   {"has_secrets", record.has_secrets}});
 }
 
 std::optional<JobStatus> read_result(const JobRecord& record) {

@@ -28,6 +28,7 @@ struct JobRecord {
   std::vector<std::string> scope{};    ///< Flags that lead the back end's tools to the job.
   std::int64_t elements = 0;           ///< Of an array; else 0.
   std::vector<std::string> outputs{};  ///< Their names.
+  bool has_secrets = false;            ///< The user gave it some, so its logs are private.
 
   [[nodiscard]] Path state(const std::string& file) const {
     return directory / kStateDirectory / file;

@@ -2,7 +2,7 @@
 #include <functional>
 #include <string>
 
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 /// The parts of a job's shell text that back ends share. All are pure, and throw UsageError.
 namespace lockstep::jobs {

@@ -23,10 +23,10 @@ using State = JobStatus::State;
 constexpr const char* kFileName = "job.yml";
 /// There once the logs have been fetched. It lists the outputs of which nothing has come yet.
 constexpr const char* kFetchedFile = "fetched";
-constexpr auto kQuestionTimeout = 5min;
+constexpr auto kQueryTimeout = 5min;
 constexpr auto kTransferTimeout = 24h;
 constexpr const char* kRemedy =
-    "mend what it names; `az login` and `az extension add --name ml` must have been run";
+    "correct what it names; `az login` and `az extension add --name ml` must have been run";
 
 std::vector<std::string> az_words(std::vector<std::string> words,
                                   const std::vector<std::string>& scope) {
@@ -35,8 +35,8 @@ std::vector<std::string> az_words(std::vector<std::string> words,
   return words;
 }
 
-Command az_command(const std::vector<std::string>& words, const std::vector<std::string>& scope) {
-  Environment env = current_environment();
+Command az_command(const std::vector<std::string>& words, const std::vector<std::string>& scope,
+                   Environment env) {
   // Or az would ask, unseen, whether to install its extension.
   env.try_emplace("AZURE_EXTENSION_USE_DYNAMIC_INSTALL", "no");
   return tool_command(
@@ -45,8 +45,9 @@ Command az_command(const std::vector<std::string>& words, const std::vector<std:
 }
 
 std::string az(const std::vector<std::string>& words, const std::vector<std::string>& scope,
-               std::chrono::seconds timeout, const std::vector<std::string>& given = {}) {
-  const Command command = az_command(words, scope);
+               const Environment& env, std::chrono::seconds timeout,
+               const std::vector<std::string>& given = {}) {
+  const Command command = az_command(words, scope, env);
   const ToolResult result = run_tool(command, timeout);
   require_success(command, result, kRemedy, given);
   return result.out;
@@ -59,7 +60,7 @@ std::string render(const Plan& plan) {
 }
 
 void check(const Plan& plan) {
-  (void)az_command({}, {});
+  (void)az_command({}, {}, plan.env);
   const std::vector<std::string>& words = plan.job.command;
   const Path program = words.front();
   const bool may_be_made = !plan.job.setup.empty() || words.front().starts_with("${{");
@@ -78,7 +79,7 @@ void check(const Plan& plan) {
 void send(const Plan& plan, const Path& file, JobRecord& record) {
   record.scope = workspace_flags(plan.job.azureml, plan.work_dir);
   const std::string answer = az({"create", "--file", file, "--output", "json"}, record.scope,
-                                kTransferTimeout, plan.given_words());
+                                plan.env, kTransferTimeout, plan.given_words());
   try {
     // Notes on the upload may come first.
     const auto start = answer.starts_with('{') ? 0 : answer.find("\n{") + 1;
@@ -93,10 +94,10 @@ void send(const Plan& plan, const Path& file, JobRecord& record) {
   }
 }
 
-JobStatus status(const JobRecord& record) {
+JobStatus status(const JobRecord& record, const Environment& env) {
   const std::string answer =
-      az({"show", "--name", record.id, "--query", "status", "--output", "tsv"}, record.scope,
-         kQuestionTimeout);
+      az({"show", "--name", record.id, "--query", "status", "--output", "tsv"}, record.scope, env,
+         kQueryTimeout);
   const std::string state(trim(answer));
   if (state == "Completed") return ended_with(0);
   if (state == "Failed") return ended_with(1);  // Azure ML does not give the program's status.
@@ -114,8 +115,8 @@ JobStatus status(const JobRecord& record) {
               "look at the job in Azure ML studio");
 }
 
-void cancel(const JobRecord& record) {
-  az({"cancel", "--name", record.id}, record.scope, kQuestionTimeout);
+void cancel(const JobRecord& record, const Environment& env) {
+  az({"cancel", "--name", record.id}, record.scope, env, kQueryTimeout);
 }
 
 /// What an earlier job left there is moved aside, not removed.
@@ -130,18 +131,21 @@ std::set<Path> entries_of(const Path& directory) {
   return {fs::directory_iterator(directory, ignored), fs::directory_iterator()};
 }
 
-void download(const JobRecord& record, const Path& staging, std::vector<std::string> what) {
+void download(const JobRecord& record, const Environment& env, const Path& staging,
+              std::vector<std::string> what) {
   what.insert(what.begin(), {"download", "--name", record.id, "--download-path", staging});
-  az(what, record.scope, kTransferTimeout);
+  az(what, record.scope, env, kTransferTimeout);
 }
 
 void take_artifacts(const JobRecord& record, const Path& staging) {
   if (!is_there(staging / "artifacts")) return;
   const Path artifacts = record.directory / "artifacts";
+  if (record.has_secrets) make_private(staging / "artifacts");
   move_into_place(staging / "artifacts", artifacts);
   for (const Path& log : entries_of(artifacts / "user_logs")) {  // The first is rank 0's.
     if (!log.filename().string().starts_with("std_log")) continue;
     fs::copy_file(log, staging / "log");
+    if (record.has_secrets) make_private(staging / "log");
     return move_into_place(staging / "log", job_log(record.directory));
   }
 }
@@ -157,31 +161,31 @@ void take_outputs(const JobRecord& record, const Path& staging, std::vector<std:
   if (read_result(record)) replace_file(record.state(kFetchedFile), join(missing, "\n"));
 }
 
-void fetch(const JobRecord& record) {
+void fetch(const JobRecord& record, const Environment& env) {
   const Path staging = record.state("download");
   fs::remove_all(staging);
   std::vector<std::string> missing = record.outputs;
   if (is_there(record.state(kFetchedFile))) {
     missing = split(read_file(record.state(kFetchedFile), 1U << 20U), '\n');
   } else {
-    download(record, staging, {"--all"});
+    download(record, env, staging, {"--all"});
     take_artifacts(record, staging);
     take_outputs(record, staging, missing);
   }
   // --all silently leaves out an output that the service does not report. By name, az looks for it.
   for (const std::string& name : std::vector(missing)) {
-    download(record, staging, {"--output-name", name});
+    download(record, env, staging, {"--output-name", name});
     take_outputs(record, staging, missing);
   }
   for (const std::string& name : missing) make_directories(record.directory / "outputs" / name);
 }
 
-void stream(const JobRecord& record) {
-  const Command command = az_command({"stream", "--name", record.id}, record.scope);
+void stream(const JobRecord& record, const Environment& env) {
+  const Command command = az_command({"stream", "--name", record.id}, record.scope, env);
   const ToolResult result = run_tool(command, std::chrono::years(1), {.stdout_fd = STDOUT_FILENO});
   if (result.ok()) return;
   // It also fails when the job does, and then says why.
-  if (!status(record).ended()) require_success(command, result, kRemedy);
+  if (!status(record, env).ended()) require_success(command, result, kRemedy);
   console::warn(result.complaint());
 }
 
@@ -189,7 +193,7 @@ void stream(const JobRecord& record) {
 
 const Backend kAzureMlBackend{.name = "azureml",
                               .file_name = kFileName,
-                              .patience = 30s,
+                              .poll_interval = 30s,
                               .render = render,
                               .check = check,
                               .send = send,

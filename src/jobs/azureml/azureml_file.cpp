@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "jobs/azureml/azureml_upload.h"
-#include "jobs/quantities.h"
+#include "jobs/plan/quantities.h"
 #include "jobs/record.h"
 #include "jobs/script.h"
 #include "jobs/shell.h"

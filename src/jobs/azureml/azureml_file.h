@@ -2,7 +2,7 @@
 #include <string>
 #include <vector>
 
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 namespace lockstep::jobs {
 

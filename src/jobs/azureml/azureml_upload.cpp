@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "base/console.h"
+#include "base/name_words.h"
 #include "base/secrets.h"
 #include "base/text.h"
-#include "jobs/backend.h"
+#include "cluster/rendezvous/job_credentials.h"
 #include "jobs/record.h"
 #include "options/config_file.h"
 
@@ -86,23 +87,36 @@ bool holds_users_secrets(const Path& script) {
   if (::access(script.c_str(), R_OK) != 0) return false;
   return std::ranges::any_of(
       split(read_file(script, options::kMaxConfigBytes), '\n'), [](const std::string& line) {
-        return line.find(kTokenVariable) == std::string::npos && redact("", line) != line;
+        return line.find(kJobTokenVariable) == std::string::npos && redact("", line) != line;
       });
 }
 
-/// With `--code .`, the directories of earlier local and Slurm jobs are within the upload.
+/// With `--code .`, the directories of earlier jobs and sweeps are within the upload. A sweep's own
+/// files hold only what its trials are sent anyway.
 void check_other_jobs(const Plan& plan, const Path& code, const IgnoreFile& ignore) {
-  const Path jobs = plan.job.job_dir.parent_path();
-  const Path inside = jobs.lexically_relative(code);
-  if (inside.empty() || *inside.begin() == "..") return;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(jobs, ignored)) {
-    const Path script = entry.path().lexically_relative(code) / kSlurmBackend.file_name;
-    if (!is_job_directory(entry.path()) || ignore.line_for(script)) continue;
-    if (!holds_users_secrets(code / script)) continue;
+  namespace fs = std::filesystem;
+  constexpr std::string_view kPrivateFiles = "job.sh best.sh .sweep-private.json";
+  const Path own_sweep = plan.job.job_dir.parent_path().parent_path();
+  std::error_code unreadable;
+  for (fs::recursive_directory_iterator entry(code, fs::directory_options::skip_permission_denied,
+                                              unreadable);
+       entry != fs::recursive_directory_iterator(); entry.increment(unreadable)) {
+    const Path file = entry->path().lexically_relative(code);
+    const Path directory = entry->path().parent_path();
+    if (entry->is_directory(unreadable)) {
+      if (ignore.line_for(file / "")) entry.disable_recursion_pending();
+      continue;
+    }
+    if (!is_listed(file.filename().string(), kPrivateFiles) || ignore.line_for(file)) continue;
+    const bool is_of_a_sweep = directory != own_sweep && is_there(directory / "sweep.json");
+    if ((!is_job_directory(directory) && !is_of_a_sweep) || !holds_users_secrets(code / file)) {
+      continue;
+    }
     throw UsageError(
-        fmt::format("--code would upload {}, which holds another job's secrets", script.string()),
-        fmt::format("add the line '{}' to {}", kSlurmBackend.file_name, ignore.file().string()));
+        fmt::format("--code would upload {}, which holds another job's secrets", file.string()),
+        fmt::format("add the line '/{}' to {}",
+                    (file.has_parent_path() ? file.parent_path() / "" : file).string(),
+                    ignore.file().string()));
   }
 }
 

@@ -2,7 +2,7 @@
 #include <optional>
 #include <string>
 
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 /// What of a --code directory reaches the nodes. `code` is its canonical path.
 namespace lockstep::jobs {

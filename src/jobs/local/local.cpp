@@ -55,7 +55,7 @@ std::string render(const Plan& plan) {
     return word.find("${local_rank}") != std::string::npos;
   });
   return text + fmt::format("{} run --standalone --no-python --nproc-per-node {} \\\n    {}\n",
-                            shell_word(lockstep_program().string()), plan.tasks(),
+                            shell_word(lockstep_program(plan.env).string()), plan.tasks(),
                             has_macro ? hidden_from_launcher(command) : command);
 }
 
@@ -82,21 +82,21 @@ void send(const Plan& plan, const Path& file, JobRecord& record) {
   const UniqueFd lock = open_file(record.state(kRunnerLockFile), O_RDWR | O_CREAT);
   ::flock(lock.get(), LOCK_EX);
   const Needs needs = needs_of(plan, granted_devices(plan.env));
-  const RunnerOrder order{.script = file,
-                          .cpus = needs.cpus,
-                          .bind = plan.job.cpus_per_task.has_value(),
-                          .gpus = needs.gpus,
-                          .seconds = static_cast<int>(plan.job.time.value_or(0s).count()),
-                          .lock_fd = lock.get()};
+  const RunnerSpec spec{.script = file,
+                        .cpus = needs.cpus,
+                        .bind = plan.job.cpus_per_task.has_value(),
+                        .gpus = needs.gpus,
+                        .seconds = static_cast<int>(plan.job.time.value_or(0s).count()),
+                        .lock_fd = lock.get()};
   // The shell leaves at once, so that the runner is nobody's child.
   std::vector<std::string> words{"sh",
                                  "-c",
                                  R"("$@" </dev/null >/dev/null 2>&1 & echo $!)",
                                  "sh",
-                                 lockstep_program(),
+                                 lockstep_program(plan.env),
                                  "submit",
                                  kRunnerFlag};
-  for (const std::string& word : order.arguments()) words.push_back(word);
+  for (const std::string& word : spec.arguments()) words.push_back(word);
   const Command detach{"/bin/sh", words, plan.env};
   const ToolResult result = run_tool(detach, 5min, {.inherited_fd = lock.get()});
   require_success(detach, result, "free some memory, or raise the limit on processes");
@@ -112,13 +112,14 @@ bool runner_lives(const JobRecord& record) {
   if (!was_free && errno == EWOULDBLOCK) return true;
   // A shared file system may keep each host's locks apart, or have none.
   if (record.scope != std::vector{host_name()}) {
-    return std::filesystem::file_time_type::clock::now() - last_write_time(file) < kLongestSilence;
+    return std::filesystem::file_time_type::clock::now() - last_write_time(file) <
+           kHeartbeatTimeout;
   }
   const auto pid = static_cast<pid_t>(parse_int(record.id).value_or(0));
   return !was_free && pid > 0 && ::kill(pid, 0) == 0;
 }
 
-JobStatus status(const JobRecord& record) {
+JobStatus status(const JobRecord& record, const Environment& /*env*/) {
   if (!runner_lives(record)) {
     return read_result(record).value_or(
         JobStatus{State::kFailed, 1, "it was killed, or the machine was restarted"});
@@ -129,10 +130,10 @@ JobStatus status(const JobRecord& record) {
 
 }  // namespace
 
-int local_capacity(const Job& job) {
+int local_capacity(const Job& job, const Environment& env) {
   Job sized = job;
   sized.command = {"true"};
-  const Plan plan = make_plan(sized, {}, std::filesystem::current_path(), current_environment());
+  const Plan plan = make_plan(sized, {}, std::filesystem::current_path(), env);
   const Devices granted = granted_devices(plan.env);
   const Needs needs = needs_of(plan, granted);
   const auto by_cpus = static_cast<int>(granted.cpus.size()) / needs.cpus;
@@ -143,11 +144,12 @@ int local_capacity(const Job& job) {
 const Backend kLocalBackend{
     .name = "local",
     .file_name = "job.sh",
-    .patience = 200ms,
+    .poll_interval = 200ms,
     .render = render,
     .check = check,
     .send = send,
     .status = status,
-    .cancel = [](const JobRecord& /*record*/) {}};  // The runner watches for the mark that is left.
+    // The runner watches for the file that cancel_job leaves.
+    .cancel = [](const JobRecord& /*record*/, const Environment& /*env*/) {}};
 
 }  // namespace lockstep::jobs

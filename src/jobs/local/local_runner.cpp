@@ -13,9 +13,9 @@
 #include "base/text.h"
 #include "cluster/supervisor/supervisor.h"
 #include "jobs/backend.h"
-#include "jobs/inherited.h"
 #include "jobs/local/local_slots.h"
-#include "jobs/quantities.h"
+#include "jobs/plan/inherited.h"
+#include "jobs/plan/quantities.h"
 #include "run/files/lock_state.h"
 
 namespace lockstep::jobs {
@@ -24,7 +24,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-RunnerOrder read_order(const std::vector<std::string>& words) {
+RunnerSpec read_spec(const std::vector<std::string>& words) {
   const auto number = [&](std::size_t at) {
     if (words.size() == 6 && parse_int(words[at])) return static_cast<int>(*parse_int(words[at]));
     throw UsageError(fmt::format("{} is for lockstep's own use", kRunnerFlag), "leave it out");
@@ -58,15 +58,16 @@ void bind_to(const std::vector<std::string>& cpus) {
   ::sched_setaffinity(0, sizeof set, &set);
 }
 
-JobStatus run_script(const RunnerOrder& order, const JobRecord& record, const Devices& devices) {
-  Environment env = without_outer_job(current_environment());
+JobStatus run_script(const RunnerSpec& spec, const JobRecord& record, const Devices& devices,
+                     const Environment& inherited) {
+  Environment env = without_outer_job(inherited);
   // Jobs that this one submits share its devices, or they would wait for it for ever.
   env[kSlotsVariable] = record.state("slots");
-  if (order.gpus > 0) env["CUDA_VISIBLE_DEVICES"] = join(devices.gpus, ",");
+  if (spec.gpus > 0) env["CUDA_VISIBLE_DEVICES"] = join(devices.gpus, ",");
   // Given the pipe, a lockstep program would tell its error to this process and not to the log.
   const char* const start = R"(unset LOCKSTEP_REPORT_PIPE; exec bash "$0" >>"$1" 2>&1)";
   const Command command =
-      tool_command({"bash", "-c", start, order.script, job_log(record.directory)}, std::move(env),
+      tool_command({"bash", "-c", start, spec.script, job_log(record.directory)}, std::move(env),
                    "install bash");
   const auto one_rank = [&](int /*attempt*/, SignalInbox& /*signals*/) {
     return std::vector<RankCommand>{{.command = command}};
@@ -83,19 +84,19 @@ JobStatus run_script(const RunnerOrder& order, const JobRecord& record, const De
   return status;
 }
 
-JobStatus run(const RunnerOrder& order, const JobRecord& record) {
-  auto last_sign = Clock::now();
-  const auto give_sign_of_life = [&] {
-    if (Clock::now() - last_sign < 5s) return;
-    last_sign = Clock::now();
-    ::futimens(order.lock_fd, nullptr);
+JobStatus run(const RunnerSpec& spec, const JobRecord& record, const Environment& env) {
+  auto last_heartbeat = Clock::now();
+  const auto heartbeat = [&] {
+    if (Clock::now() - last_heartbeat < 5s) return;
+    last_heartbeat = Clock::now();
+    ::futimens(spec.lock_fd, nullptr);
   };
-  const auto reservation = reserve(order.cpus, order.gpus, current_environment(), [&] {
-    give_sign_of_life();
+  const auto reservation = reserve(spec.cpus, spec.gpus, env, [&] {
+    heartbeat();
     return record.cancelled();
   });
   if (!reservation) return cancelled_status();
-  if (order.bind) bind_to(reservation->devices.cpus);
+  if (spec.bind) bind_to(reservation->devices.cpus);
   replace_file(record.state(kStartedFile), "");
 
   // Until the supervisor has its handlers, a SIGTERM must wait.
@@ -103,19 +104,19 @@ JobStatus run(const RunnerOrder& order, const JobRecord& record) {
   sigemptyset(&stop);
   sigaddset(&stop, SIGTERM);
   ::pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-  const std::chrono::seconds limit(order.seconds);
+  const std::chrono::seconds limit(spec.seconds);
   std::atomic<bool> timed_out = false;
   const std::jthread watcher([&](const std::stop_token& ended) {
     const auto started = Clock::now();
     for (bool stopping = false; !ended.stop_requested(); std::this_thread::sleep_for(20ms)) {
-      give_sign_of_life();
+      heartbeat();
       if (stopping) continue;
       timed_out = limit > 0s && Clock::now() - started > limit;
       stopping = timed_out || record.cancelled();
       if (stopping) ::kill(::getpid(), SIGTERM);
     }
   });
-  JobStatus status = run_script(order, record, reservation->devices);
+  JobStatus status = run_script(spec, record, reservation->devices, env);
   if (record.cancelled()) return cancelled_status();
   if (!timed_out) return status;
   return {JobStatus::State::kFailed, 128 + SIGTERM,
@@ -124,7 +125,7 @@ JobStatus run(const RunnerOrder& order, const JobRecord& record) {
 
 }  // namespace
 
-std::vector<std::string> RunnerOrder::arguments() const {
+std::vector<std::string> RunnerSpec::arguments() const {
   std::vector<std::string> words{script};
   for (const int number : {cpus, bind ? 1 : 0, gpus, seconds, lock_fd}) {
     words.push_back(std::to_string(number));
@@ -132,14 +133,14 @@ std::vector<std::string> RunnerOrder::arguments() const {
   return words;
 }
 
-int run_local_job(const std::vector<std::string>& arguments) {
-  const RunnerOrder order = read_order(arguments);
-  close_inherited_files(order.lock_fd);
-  const JobRecord record{.directory = order.script.parent_path(), .id = std::to_string(::getpid())};
+int run_local_job(const std::vector<std::string>& arguments, const Environment& env) {
+  const RunnerSpec spec = read_spec(arguments);
+  close_inherited_files(spec.lock_fd);
+  const JobRecord record{.directory = spec.script.parent_path(), .id = std::to_string(::getpid())};
   if (!is_recorded(record)) return 1;
   JobStatus status;
   try {
-    status = run(order, record);
+    status = run(spec, record, env);
   } catch (const std::exception& error) {
     status = {JobStatus::State::kFailed, 1, error.what()};
   }

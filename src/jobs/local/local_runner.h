@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os/environment.h"
 #include "base/os/files.h"
 
 /// The detached process that stands in for a scheduler: it waits for a local job's CPUs and GPUs,
@@ -16,11 +17,11 @@ inline constexpr const char* kRunnerFlag = "--as-local-runner";
 inline constexpr const char* kRunnerLockFile = "runner.lock";
 inline constexpr const char* kStartedFile = "started";
 /// The runner touches its lock file far more often than this, for other hosts to see that it lives.
-inline constexpr std::chrono::minutes kLongestSilence{2};
+inline constexpr std::chrono::minutes kHeartbeatTimeout{2};
 /// In the job's directory: what the submitter keeps locked until it has recorded the job's id.
 inline constexpr const char* kSubmitDirectory = ".submit";
 
-struct RunnerOrder {
+struct RunnerSpec {
   Path script{};  ///< In the job's directory.
   int cpus = 1;
   bool bind = false;  ///< Whether the job may use no other CPUs.
@@ -33,6 +34,6 @@ struct RunnerOrder {
 };
 
 /// Returns the job's exit status. Throws UsageError for words that `arguments` did not give.
-int run_local_job(const std::vector<std::string>& arguments);
+int run_local_job(const std::vector<std::string>& arguments, const Environment& env);
 
 }  // namespace lockstep::jobs

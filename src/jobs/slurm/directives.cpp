@@ -9,8 +9,8 @@
 
 #include "base/secrets.h"
 #include "base/text.h"
-#include "jobs/inherited.h"
-#include "jobs/quantities.h"
+#include "jobs/plan/inherited.h"
+#include "jobs/plan/quantities.h"
 #include "jobs/slurm/sbatch_options.h"
 
 namespace lockstep::jobs {

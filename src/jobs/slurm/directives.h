@@ -2,7 +2,7 @@
 #include <chrono>
 #include <string>
 
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 /// What a job asks of sbatch. Flags beat a template's #SBATCH lines and sbatch's variables. All are
 /// pure functions, and throw UsageError.

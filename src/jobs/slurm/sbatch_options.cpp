@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 namespace lockstep::jobs {
 namespace {

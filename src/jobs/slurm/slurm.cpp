@@ -78,8 +78,7 @@ void send(const Plan& plan, const Path& file, JobRecord& record) {
 }
 
 /// With none of the user's default filters or clusters, which could hide the job.
-Command about_job(const JobRecord& record, std::vector<std::string> words) {
-  Environment env = current_environment();
+Command about_job(const JobRecord& record, Environment env, std::vector<std::string> words) {
   std::erase_if(env, [](const auto& entry) {
     return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_") ||
            entry.first == "SLURM_CLUSTERS";
@@ -111,10 +110,10 @@ JobStatus read_state(const std::string& state, const std::string& reason) {
 using Elements = std::map<std::int64_t, JobStatus>;
 
 /// What the controller still remembers.
-Elements ask_squeue(const JobRecord& record, const ChildSetup& setup = {}) {
-  const Command squeue =
-      about_job(record, {"squeue", "--noheader", "--all", "--federation", "--array", "--states=all",
-                         "--format=%K|%T|%r", "--jobs=" + record.id});
+Elements ask_squeue(const JobRecord& record, const Environment& env, const ChildSetup& setup = {}) {
+  const Command squeue = about_job(record, env,
+                                   {"squeue", "--noheader", "--all", "--federation", "--array",
+                                    "--states=all", "--format=%K|%T|%r", "--jobs=" + record.id});
   const ToolResult result = run_tool(squeue, kTimeout, setup);
   if (result.err.find("Invalid job id") != std::string::npos) return {};
   require_success(squeue, result, "try again when Slurm answers; the job is not affected");
@@ -146,8 +145,8 @@ void add_exit_statuses(const JobRecord& record, Elements& elements) {
   }
 }
 
-JobStatus status(const JobRecord& record) {
-  Elements elements = ask_squeue(record);
+JobStatus status(const JobRecord& record, const Environment& env) {
+  Elements elements = ask_squeue(record, env);
   const auto count = [&](State state) {
     return std::ranges::count_if(elements,
                                  [&](auto& entry) { return entry.second.state == state; });
@@ -174,8 +173,8 @@ JobStatus status(const JobRecord& record) {
   return {State::kFailed, 1, "Slurm no longer knows the job, and it left no exit status"};
 }
 
-void cancel(const JobRecord& record) {
-  const Command scancel = about_job(record, {"scancel", record.id});
+void cancel(const JobRecord& record, const Environment& env) {
+  const Command scancel = about_job(record, env, {"scancel", record.id});
   require_success(scancel, run_tool(scancel, kTimeout), "try again when Slurm answers");
 }
 
@@ -203,21 +202,21 @@ JobStatus with_first_failure(const Path& file, const std::string& job_id, JobSta
   return status;
 }
 
-std::map<std::int64_t, JobStatus> live_elements(const Path& job_dir) {
+std::map<std::int64_t, JobStatus> live_elements(const Path& job_dir, const Environment& env) {
   const JobRecord record = read_record(job_dir);
   if (record.id.empty() || read_result(record)) return {};
-  Elements elements = ask_squeue(record);
+  Elements elements = ask_squeue(record, env);
   std::erase_if(elements, [](const auto& entry) { return entry.second.ended(); });
   return elements;
 }
 
-bool is_being_ended(const std::string& job_id) {
+bool is_being_ended(const std::string& job_id, const Environment& env) {
   const auto goes_on = [](const auto& entry) {
     return entry.second.state == State::kRunning && entry.second.detail != "completing";
   };
   try {
     // If it is, Slurm signals every process of the job, squeue too.
-    const Elements own = ask_squeue({.id = job_id}, {.ignored_signals = {SIGTERM, SIGUSR1}});
+    const Elements own = ask_squeue({.id = job_id}, env, {.ignored_signals = {SIGTERM, SIGUSR1}});
     return !std::ranges::all_of(own, goes_on);
   } catch (const Error&) {
     return false;
@@ -226,7 +225,7 @@ bool is_being_ended(const std::string& job_id) {
 
 const Backend kSlurmBackend{.name = "slurm",
                             .file_name = "job.sh",
-                            .patience = 10s,
+                            .poll_interval = 10s,
                             .render = render,
                             .check = check,
                             .send = send,

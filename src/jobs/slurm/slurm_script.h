@@ -2,7 +2,7 @@
 #include <optional>
 #include <string>
 
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 namespace lockstep::jobs {
 

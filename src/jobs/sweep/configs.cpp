@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "base/name_words.h"
 #include "base/text.h"
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 #include "options/values.h"
 
 namespace lockstep::sweep {

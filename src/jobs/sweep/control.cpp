@@ -27,14 +27,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenLooks{500};
-constexpr std::chrono::seconds kLongestBetweenQuestions{30};
+constexpr std::chrono::seconds kLongestPollInterval{30};
 
 bool any_has(const std::vector<Trial>& trials, Status status) {
   return std::ranges::count(trials, status, &Trial::status) > 0;
 }
 
-/// Whether the sweep is still going on. If nobody else is running it, also settles it.
-bool is_active(const Plan& plan) {
+/// Whether the sweep is still going on. If nobody else is running it, also updates its files.
+bool is_active(const Plan& plan, const Environment& env) {
   if (::access(plan.root.c_str(), W_OK) != 0) return any_has(read_trials(plan), Status::kRunning);
   std::optional<RunLock> lock;
   try {
@@ -42,16 +42,17 @@ bool is_active(const Plan& plan) {
   } catch (const UsageError&) {
     return true;
   }
-  const bool active = settle(plan);
-  finish_parent_run(plan, publish(plan), active);
+  const bool active = update_trials(plan, env);
+  finish_parent_run(plan, publish(plan), active, env);
   return active;
 }
 
 /// Calls `look` until the sweep has ended, and once more. The scheduler is asked ever less often,
 /// unless the files say that the end has come.
-void follow(const Plan& plan, const std::function<void(const std::vector<Trial>&)>& look) {
+void follow(const Plan& plan, const Environment& env,
+            const std::function<void(const std::vector<Trial>&)>& look) {
   const auto start = Clock::now();
-  auto next_question = start;
+  auto next_poll = start;
   bool seemed_over = false;
   for (bool active = true; active;) {
     const std::vector<Trial> trials = read_trials(plan);
@@ -59,12 +60,11 @@ void follow(const Plan& plan, const std::function<void(const std::vector<Trial>&
     const bool seems_over =
         !any_has(trials, Status::kRunning) && !any_has(trials, Status::kPending);
     const auto now = Clock::now();
-    if (now >= next_question || (seems_over && !seemed_over)) {
-      active = is_active(plan);
+    if (now >= next_poll || (seems_over && !seemed_over)) {
+      active = is_active(plan, env);
       const Clock::duration rest =
-          std::min<Clock::duration>((now - start) / 10, kLongestBetweenQuestions);
-      next_question =
-          now + (seems_over ? std::min<Clock::duration>(rest, 4 * kBetweenLooks) : rest);
+          std::min<Clock::duration>((now - start) / 10, kLongestPollInterval);
+      next_poll = now + (seems_over ? std::min<Clock::duration>(rest, 4 * kBetweenLooks) : rest);
     }
     seemed_over = seems_over;
     if (active) std::this_thread::sleep_for(kBetweenLooks);
@@ -74,8 +74,8 @@ void follow(const Plan& plan, const std::function<void(const std::vector<Trial>&
 
 }  // namespace
 
-bool settle(const Plan& plan) {
-  if (plan.on == "slurm") return settle_array(plan);
+bool update_trials(const Plan& plan, const Environment& env) {
+  if (plan.on == "slurm") return update_array_trials(plan, env);
   Pool pool(plan);
   pool.poll();
   return pool.running() > 0;
@@ -83,9 +83,9 @@ bool settle(const Plan& plan) {
 
 Path cancel_marker(const Plan& plan) { return plan.root / ".cancelled"; }
 
-void show_status(const Path& directory, bool as_json) {
+void show_status(const Path& directory, bool as_json, const Environment& env) {
   const Plan plan = read_plan(directory);
-  const bool active = is_active(plan);
+  const bool active = is_active(plan, env);
   const std::vector<Trial> trials = ranked(plan, read_trials(plan));
   if (!as_json) return show_results(plan, trials, active);
   nlohmann::json json{{"alive", active}, {"best_trial", nullptr}};
@@ -95,11 +95,11 @@ void show_status(const Path& directory, bool as_json) {
   console::info(json.dump());
 }
 
-int wait_for(const Path& directory) {
+int wait_for(const Path& directory, const Environment& env) {
   const Plan plan = read_plan(directory);
   {
-    LiveTable table(plan, read_trials(plan));
-    follow(plan, [&](const std::vector<Trial>& trials) { table.show(trials); });
+    LiveTable table(plan, read_trials(plan), env);
+    follow(plan, env, [&](const std::vector<Trial>& trials) { table.show(trials); });
   }
   const std::vector<Trial> trials = ranked(plan, read_trials(plan));
   show_results(plan, trials, false);
@@ -123,7 +123,7 @@ void cancel(const Path& directory) {
   console::info("Asked the trials to save and stop. The sweep's command again goes on with them.");
 }
 
-void show_logs(const Path& directory, bool follow_them) {
+void show_logs(const Path& directory, bool follow_them, const Environment& env) {
   const Plan plan = read_plan(directory);
   std::map<Path, LineReader> open_logs;
   std::set<Path> read_out;
@@ -131,7 +131,7 @@ void show_logs(const Path& directory, bool follow_them) {
     for (const Trial& trial : trials) {
       if (trial.status == Status::kPending) continue;
       const std::vector<std::string> words = plan.all_words(trial.number);
-      const bool has_secrets = plan.masked || redact_command_line(words) != words;
+      const bool has_secrets = plan.has_secrets(trial.number);
       const auto print = [&](std::string_view line) {
         const std::string text(line);
         to_standard_output(fmt::format("[{}] {}\n", trial.number,
@@ -151,7 +151,7 @@ void show_logs(const Path& directory, bool follow_them) {
       }
     }
   };
-  follow_them ? follow(plan, print_new_lines) : print_new_lines(read_trials(plan));
+  follow_them ? follow(plan, env, print_new_lines) : print_new_lines(read_trials(plan));
 }
 
 }  // namespace lockstep::sweep

@@ -8,6 +8,7 @@
 #include "base/name_words.h"
 #include "base/text.h"
 #include "jobs/sweep/plan.h"
+#include "run/files/layout.h"
 
 namespace lockstep::sweep {
 namespace {
@@ -17,8 +18,9 @@ bool is_numbered(std::string_view name, std::string_view prefix) {
 }
 
 bool is_reserved_name(const std::string& name) {
-  return is_listed(name, "leaderboard.csv best.sh report.html summary.json metrics.csv") ||
-         is_numbered(name, "trial-") || is_numbered(name, "job-");
+  return is_listed(name, "leaderboard.csv best.sh") || name == run_file::kReport ||
+         name == run_file::kSummary || name == run_file::kMetrics || is_numbered(name, "trial-") ||
+         is_numbered(name, "job-");
 }
 
 }  // namespace

@@ -175,6 +175,11 @@ std::vector<std::string> Plan::all_words(std::size_t trial) const {
   return words;
 }
 
+bool Plan::has_secrets(std::size_t trial) const {
+  const std::vector<std::string> words = all_words(trial);
+  return masked || redact_command_line(words) != words;
+}
+
 std::vector<std::string> Plan::command_for(std::size_t trial, std::vector<std::string> program,
                                            const Path& run_dir) const {
   for (std::string& word : arguments(trial)) program.push_back(std::move(word));

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/os/files.h"
-#include "jobs/sweep/halving.h"
-#include "jobs/sweep/search.h"
+#include "jobs/sweep/search/halving.h"
+#include "jobs/sweep/search/search.h"
 
 namespace lockstep::sweep {
 
@@ -48,6 +48,8 @@ struct Plan {
   [[nodiscard]] Values shown_values(std::size_t trial) const;
   /// The launcher, the command and the trial's arguments.
   [[nodiscard]] std::vector<std::string> all_words(std::size_t trial) const;
+  /// Whether a secret is among those words.
+  [[nodiscard]] bool has_secrets(std::size_t trial) const;
   /// What gives each parameter its value: mostly "--NAME", "VALUE".
   [[nodiscard]] std::vector<std::string> arguments(std::size_t trial) const;
   /// `program`, the trial's arguments and "--run-dir", `run_dir`.

@@ -13,11 +13,11 @@
 #include "base/secrets.h"
 #include "base/text.h"
 #include "jobs/array.h"
-#include "jobs/job_flags.h"
-#include "jobs/plan.h"
+#include "jobs/plan/job_flags.h"
+#include "jobs/plan/plan.h"
 #include "jobs/shell.h"
 #include "jobs/sweep/configs.h"
-#include "jobs/sweep/switches.h"
+#include "jobs/sweep/search/switches.h"
 #include "options/list_flag.h"
 #include "options/parser.h"
 #include "options/values.h"
@@ -79,9 +79,9 @@ void add_sweep_flags(Flags& flags, Choices& chosen, Request& request) {
 }
 
 /// How a shell finds this program.
-std::string lockstep_word() {
-  const bool in_path = find_program("lockstep", current_environment()).has_value();
-  return in_path ? "lockstep" : jobs::lockstep_program().string();
+std::string lockstep_word(const Environment& env) {
+  const bool in_path = find_program("lockstep", env).has_value();
+  return in_path ? "lockstep" : jobs::lockstep_program(env).string();
 }
 
 /// A duration gets its unit, since --time takes a bare number for minutes.
@@ -247,7 +247,8 @@ Plan plan_to_rank_again(const Choices& chosen, const Flags& flags) {
 }
 
 /// Empty if the command runs as it is.
-std::vector<std::string> launcher_for(const Plan& plan, std::vector<std::string> job_words) {
+std::vector<std::string> launcher_for(const Plan& plan, std::vector<std::string> job_words,
+                                      const Environment& env) {
   const auto any_placeholder = [](const std::vector<std::string>& words) {
     return join(words, " ").find("${{outputs.") != std::string::npos;
   };
@@ -255,7 +256,7 @@ std::vector<std::string> launcher_for(const Plan& plan, std::vector<std::string>
       std::ranges::none_of(plan.parameters, any_placeholder, &Parameter::values)) {
     return {};
   }
-  job_words.insert(job_words.begin(), {lockstep_word(), "submit"});
+  job_words.insert(job_words.begin(), {lockstep_word(env), "submit"});
   job_words.emplace_back("--");
   return job_words;
 }
@@ -283,8 +284,8 @@ Plan make_plan(const Choices& chosen, const Job& job, const Declared& declared) 
 }  // namespace
 
 std::optional<Request> parse_request(const std::vector<std::string>& arguments,
-                                     const Declared& declared) {
-  Request request;
+                                     const Declared& declared, Environment env) {
+  Request request{.env = std::move(env)};
   Choices chosen{.metric = declared.metric, .mode = declared.mode};
   Flags flags(kDescription);
   options::FlagSet& set = options::FlagSet::of(flags);
@@ -309,7 +310,7 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments,
   if (arguments.end() - dashes > 1) command.assign(dashes + 1, arguments.end());
   if (!declared.program.empty()) command.insert(command.begin(), declared.program);
   if (!command.empty() && command[0] == "lockstep" && request.job.on != "azureml") {
-    command[0] = lockstep_word();
+    command[0] = lockstep_word(request.env);
   }
 
   request.rank_only = command.empty() && chosen.params.empty() && chosen.switches.empty() &&
@@ -320,7 +321,7 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments,
   }
   check_choices(chosen, flags, request.job);
   request.plan = make_plan(chosen, request.job, declared);
-  request.plan.launcher = launcher_for(request.plan, job_arguments(levels, job_flags));
+  request.plan.launcher = launcher_for(request.plan, job_arguments(levels, job_flags), request.env);
   return request;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os/environment.h"
 #include "jobs/sweep/plan.h"
 
 namespace lockstep::sweep {
@@ -20,6 +21,7 @@ struct Declared {
 /// A sweep's command line, checked.
 struct Request {
   Plan plan{};
+  Environment env{};
   Job job{};  ///< Of every trial, but for the trial's own arguments and directory.
   std::optional<int> at_once{};
   bool wait = false;
@@ -30,6 +32,6 @@ struct Request {
 
 /// Nothing if --help was answered. Writes no file. Throws UsageError.
 [[nodiscard]] std::optional<Request> parse_request(const std::vector<std::string>& arguments,
-                                                   const Declared& declared);
+                                                   const Declared& declared, Environment env);
 
 }  // namespace lockstep::sweep

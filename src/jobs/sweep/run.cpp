@@ -47,7 +47,7 @@ bool sets_variable(const Job& job, const std::string& name) {
 /// Left alone, each local trial would start a thread for every CPU of the machine.
 void share_cpus(Request& request) {
   Job& job = request.job;
-  const Environment env = current_environment();
+  const Environment& env = request.env;
   if (job.cpus_per_task || sets_variable(job, "OMP_NUM_THREADS") ||
       env.contains("OMP_NUM_THREADS")) {
     return;
@@ -70,7 +70,7 @@ void fit_to_back_end(Request& request) {
     request.job.env.emplace_back("PYTHONUNBUFFERED=1");
   if (request.job.on == "azureml") request.at_once = request.at_once.value_or(kAtOnceOnAzure);
   if (request.job.on != "local") return;
-  const int capacity = jobs::local_capacity(request.job);
+  const int capacity = jobs::local_capacity(request.job, request.env);
   request.at_once = request.at_once.value_or(capacity);
   share_cpus(request);
 }
@@ -88,7 +88,7 @@ Plan merge_with_stored(const Request& request) {
 }
 
 /// Whether the stored sweep ranks the plan's metric the other way.
-bool turns_round(const Plan& plan) {
+bool reverses_direction(const Plan& plan) {
   if (!is_sweep_directory(plan.root)) return false;
   const Plan stored = read_plan(plan.root);
   return stored.metric == plan.metric && stored.maximize != plan.maximize;
@@ -116,7 +116,7 @@ PoolStop run_pool(const Request& request) {
   const Plan& plan = request.plan;
   SignalInbox signals({SIGTERM, SIGINT, SIGHUP}, {});
   Pool pool(plan);
-  LiveTable table(plan, pool.trials());
+  LiveTable table(plan, pool.trials(), request.env);
   // Each trial gets one start from this process, even if it was running when the process began.
   std::vector<bool> started(plan.trials.size());
   const auto is_due = [&](const Trial& trial) {
@@ -158,10 +158,10 @@ RunLock lock_sweep(const Path& root) {
 }
 
 /// Returns whether trials of the earlier start are still waiting or running.
-bool settle_earlier_start(const Plan& plan) {
+bool update_earlier_start(const Plan& plan, const Environment& env) {
   if (!is_sweep_directory(plan.root)) return false;
   const Plan stored = read_plan(plan.root);
-  if (!settle(stored)) return false;
+  if (!update_trials(stored, env)) return false;
   if (stored.on != plan.on) {
     throw UsageError(fmt::format("this sweep still has trials on {}", stored.on),
                      "wait for them, or stop them with `lockstep cancel` and its directory");
@@ -172,7 +172,7 @@ bool settle_earlier_start(const Plan& plan) {
 void begin(Request& request, std::size_t to_run) {
   Plan& plan = request.plan;
   remove(cancel_marker(plan));
-  if (to_run > 0) begin_parent_run(plan, request.job);
+  if (to_run > 0) begin_parent_run(plan, request.job, request.env);
   write_plan(plan);
   publish(plan);
   const std::size_t done = plan.trials.size() - to_run;
@@ -190,12 +190,12 @@ int rank_again(const Request& request) {
   }
   const RunLock lock = lock_sweep(asked.root);
   Plan plan = read_plan(asked.root);  // It may have changed before the lock was taken.
-  const bool active = settle(plan);
+  const bool active = update_trials(plan, request.env);
   plan.mode_given = asked.mode_given;
   if (std::exchange(plan.maximize, asked.maximize) != asked.maximize) rerank(plan, active);
   write_plan(plan);
   const std::vector<Trial> trials = publish(plan);
-  finish_parent_run(plan, trials, active);
+  finish_parent_run(plan, trials, active, request.env);
   show_results(plan, trials, active);
   return 0;
 }
@@ -217,10 +217,10 @@ int run(Request request) {
                             : render_job(trial_job(plan, request.job, 0)));
 
   std::optional<RunLock> lock = lock_sweep(plan.root);
-  const bool active = settle_earlier_start(plan);
+  const bool active = update_earlier_start(plan, request.env);
   const bool array_is_live = active && plan.on == "slurm";
   plan = merge_with_stored(request);
-  if (turns_round(plan)) rerank(plan, active);
+  if (reverses_direction(plan)) rerank(plan, active);
   const std::vector<std::size_t> to_run = trials_to_run(plan);
   if (array_is_live) {
     console::info("This sweep's job array is still in Slurm, so nothing more was submitted.");
@@ -231,14 +231,14 @@ int run(Request request) {
   if (plan.on == "slurm" && (array_is_live || !to_run.empty())) {
     if (!array_is_live) submit_trials(request, to_run);
     lock.reset();
-    if (request.wait) return wait_for(plan.root);
+    if (request.wait) return wait_for(plan.root, request.env);
     console::info(fmt::format("It needs nothing more here. To see it: lockstep status {}",
                               jobs::shell_word(proximate(plan.root).string())));
     return 0;
   }
   const PoolStop stop = to_run.empty() ? PoolStop{} : run_pool(request);
   const std::vector<Trial> trials = publish(plan);
-  finish_parent_run(plan, trials, false);
+  finish_parent_run(plan, trials, false, request.env);
   show_results(plan, trials, false);
   if (stop.signal != 0) return 128 + stop.signal;
   if (stop.config_change) {

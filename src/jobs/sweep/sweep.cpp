@@ -55,7 +55,8 @@ std::optional<int> Sweep::run_if_asked(int argc, char** argv) const {
       declared.parameters.push_back(text ? sweep::parse_parameter(flag, *text, "Sweep::tune")
                                          : sweep::list_parameter(flag, list, "Sweep::tune"));
     }
-    std::optional<sweep::Request> request = sweep::parse_request({argv + 2, argv + argc}, declared);
+    std::optional<sweep::Request> request =
+        sweep::parse_request({argv + 2, argv + argc}, declared, current_environment());
     if (!request) return 0;
     check_against_flags(request->plan, *flags_);
     return sweep::run(std::move(*request));

@@ -54,6 +54,7 @@ std::optional<RunSummary> read_summary(const Path& run_dir) {
     RunSummary summary{.status = json.at("status"),
                        .step = json.value("step", std::int64_t{0}),
                        .resumed_from_step = json.value("resumed_from_step", std::int64_t{0}),
+                       .seed = json.value("seed", std::int64_t{0}),
                        .world_size = json.value("world_size", 1),
                        .error = json.value("error", "")};
     if (json["samples_per_second"].is_number())

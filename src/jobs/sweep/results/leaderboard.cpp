@@ -66,7 +66,7 @@ std::string csv_line(Row cells) {
   return join(cells, ",") + '\n';
 }
 
-std::vector<Trial> most_telling(const std::vector<Trial>& trials, std::size_t most) {
+std::vector<Trial> rows_to_show(const std::vector<Trial>& trials, std::size_t most) {
   const auto urgent = [](const Trial& trial) {
     return trial.status == Status::kRunning || trial.status == Status::kFailed;
   };
@@ -117,7 +117,7 @@ std::string leaderboard_csv(const Plan& plan, const std::vector<Trial>& trials) 
 std::vector<std::string> leaderboard_table(const Plan& plan, const std::vector<Trial>& trials,
                                            std::size_t most_rows) {
   std::vector<Row> rows{header(plan)};
-  for (const Trial& trial : most_telling(trials, most_rows)) {
+  for (const Trial& trial : rows_to_show(trials, most_rows)) {
     rows.push_back(row_of(plan, trial, short_value(trial)));
   }
   if (std::ranges::all_of(trials, &std::string::empty, &Trial::cause)) rows[0].back().clear();
@@ -145,7 +145,7 @@ std::string tally(const std::vector<Trial>& trials) {
   return count_of(std::ssize(trials), "trial") + ": " + join(parts, ", ");
 }
 
-std::string news_of(const Plan& plan, const Trial& trial) {
+std::string status_line(const Plan& plan, const Trial& trial) {
   std::string news = trial.cause;
   if (trial.status == Status::kRunning) {
     news = jobs::shell_line(redact_command_line(plan.arguments(trial.number)));

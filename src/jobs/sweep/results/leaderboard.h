@@ -28,7 +28,7 @@ namespace lockstep::sweep {
 [[nodiscard]] std::string tally(const std::vector<Trial>& trials);
 
 /// One line on a trial whose status has changed.
-[[nodiscard]] std::string news_of(const Plan& plan, const Trial& trial);
+[[nodiscard]] std::string status_line(const Plan& plan, const Trial& trial);
 
 enum class Secrets : std::uint8_t { kMasked, kInClear };
 

@@ -7,15 +7,12 @@
 #include <cstdio>
 
 #include "base/console.h"
-#include "base/os/environment.h"
 #include "jobs/sweep/results/leaderboard.h"
 
 namespace lockstep::sweep {
 
-LiveTable::LiveTable(const Plan& plan, const std::vector<Trial>& trials)
-    : plan_(plan),
-      on_terminal_(::isatty(STDOUT_FILENO) != 0 &&
-                   variable(current_environment(), "TERM") != "dumb") {
+LiveTable::LiveTable(const Plan& plan, const std::vector<Trial>& trials, const Environment& env)
+    : plan_(plan), on_terminal_(::isatty(STDOUT_FILENO) != 0 && variable(env, "TERM") != "dumb") {
   for (const Trial& trial : trials) told_.push_back(trial.status);
 }
 
@@ -25,7 +22,7 @@ void LiveTable::show(const std::vector<Trial>& trials) {
   if (!on_terminal_) {
     for (const Trial& trial : trials) {
       if (std::exchange(told_.at(trial.number), trial.status) == trial.status) continue;
-      console::info(news_of(plan_, trial));
+      console::info(status_line(plan_, trial));
     }
     return;
   }

@@ -2,6 +2,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os/environment.h"
 #include "jobs/sweep/trials/trial.h"
 
 namespace lockstep::sweep {
@@ -11,7 +12,7 @@ namespace lockstep::sweep {
 class LiveTable {
  public:
   /// `plan` must outlive this. Trials are given in order of their numbers.
-  LiveTable(const Plan& plan, const std::vector<Trial>& trials);
+  LiveTable(const Plan& plan, const std::vector<Trial>& trials, const Environment& env);
   LiveTable(const LiveTable&) = delete;
   LiveTable& operator=(const LiveTable&) = delete;
   ~LiveTable();

@@ -16,7 +16,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::chrono::seconds kMostPatience{15};
+constexpr std::chrono::seconds kLongestRetry{15};
 
 /// Exists from the run's start until its end has reached the server.
 Path open_marker(const Plan& plan) { return plan.root / ".mlflow-open"; }
@@ -24,7 +24,7 @@ Path open_marker(const Plan& plan) { return plan.root / ".mlflow-open"; }
 std::optional<mlflow::Client> connect(const Environment& env) {
   std::optional<mlflow::Server> server = mlflow::server_from(env);
   if (!server) return std::nullopt;
-  server->patience = std::min(server->patience, kMostPatience);
+  server->patience = std::min(server->patience, kLongestRetry);
   return mlflow::Client(std::move(*server));
 }
 
@@ -68,9 +68,8 @@ void warn_of(const std::exception& error, std::string_view consequence) {
 
 }  // namespace
 
-void begin_parent_run(Plan& plan, Job& job) {
+void begin_parent_run(Plan& plan, Job& job, Environment env) {
   if (job.on == "azureml") return;  // There every job is given a run of its own.
-  Environment env = current_environment();
   for (const std::string& setting : job.env) {
     const auto equals = setting.find('=');
     if (equals != std::string::npos) env[setting.substr(0, equals)] = setting.substr(equals + 1);
@@ -94,12 +93,13 @@ void reopen_parent_run(const Plan& plan) {
   if (!plan.mlflow_run_id.empty()) replace_file(open_marker(plan), "");
 }
 
-void finish_parent_run(const Plan& plan, const std::vector<Trial>& trials, bool active) {
+void finish_parent_run(const Plan& plan, const std::vector<Trial>& trials, bool active,
+                       const Environment& env) {
   const bool complete = std::ranges::all_of(trials, &Trial::ended);
   if ((active && !complete) || plan.mlflow_run_id.empty() || !exists(open_marker(plan))) return;
   try {
     // Credentials go only to the server that the environment names, and never to one from a file.
-    std::optional<mlflow::Client> client = connect(current_environment());
+    std::optional<mlflow::Client> client = connect(env);
     if (!client || client->server().uri != plan.mlflow_uri) return;
     const Trial* const best = best_of(trials);
     if (best != nullptr) log_best(*client, plan, trials);

@@ -17,7 +17,7 @@ namespace lockstep::sweep {
 namespace {
 
 constexpr std::size_t kMostRowsShown = 40;
-constexpr std::chrono::seconds kPatience{30};
+constexpr std::chrono::seconds kLockTimeout{30};
 
 void write_best(const Plan& plan, const Trial* best) {
   if (plan.masked) return;  // Only the sweep's owner can write a command that runs.
@@ -58,7 +58,7 @@ void warn_of_wrong_direction(const Plan& plan) {
 std::vector<Trial> publish(const Plan& plan) {
   try {
     // The trials are read under the lock, so that an older view never replaces a newer one.
-    const RunLock lock(plan.root / ".publishing", kPatience);
+    const RunLock lock(plan.root / ".publishing", kLockTimeout);
     std::vector<Trial> trials = ranked(plan, read_trials(plan));
     replace_file(plan.root / "leaderboard.csv", leaderboard_csv(plan, trials));
     write_best(plan, best_of(trials));

@@ -12,9 +12,9 @@ class LineReader {
 
   /// Hands over each line that has been completed since the last call. Of a line over 1 MiB, only
   /// the end is kept.
-  void read(const TextSink& hear);
+  void read(const TextSink& on_line);
   /// The same, and then a last line that has no line break.
-  void read_to_end(const TextSink& hear);
+  void read_to_end(const TextSink& on_line);
 
  private:
   FileFollower follower_;

@@ -6,26 +6,32 @@
 #include <algorithm>
 
 #include "jobs/array.h"
+#include "jobs/plan/plan.h"
 
 namespace lockstep::sweep {
 namespace {
 
 /// A long sweep must outlast a short outage of Azure's API.
-constexpr int kMostUnansweredQuestions = 5;
+constexpr int kMostFailedPolls = 5;
 
 bool is_remote(const Plan& plan) { return plan.on == "azureml"; }
 
-/// Moves what a remote trial wrote to where a local one would have written it.
-void take_outputs(const Path& job_dir, const Path& run_dir) {
+std::vector<Path> list_directory(const Path& directory) {
   std::error_code none;
-  std::vector<Path> entries;
-  for (const Path& entry : std::filesystem::directory_iterator(job_dir / "outputs/runs", none)) {
-    entries.push_back(entry);
-  }
-  for (const Path& entry : entries) {
+  return {std::filesystem::directory_iterator(directory, none), {}};
+}
+
+/// Moves what a remote trial wrote to where a local one would have written it. An earlier start may
+/// have got further, so what it wrote is set aside.
+void take_outputs(const Path& job_dir, const Path& run_dir) {
+  const std::vector<Path> starts = job_directories(run_dir);
+  for (const Path& entry : list_directory(job_dir / "outputs" / jobs::kRunsOutput)) {
     const Path target = run_dir / entry.filename();
-    if (target == job_dir) continue;
-    remove_all(target);
+    if (std::ranges::count(starts, target) > 0) continue;
+    if (exists(target)) {
+      make_directories(job_dir / "replaced");
+      rename(target, job_dir / "replaced" / entry.filename());
+    }
     rename(entry, target);
   }
 }
@@ -64,9 +70,9 @@ std::optional<Exit> Pool::exit_of(Running& running) const {
   const Path& job_dir = running.watch.job_dir();
   if (!jobs::is_job_directory(job_dir)) return Exit{.status = 1, .cancelled = true};
   const auto now = Clock::now();
-  if (now < running.next_question) return std::nullopt;
+  if (now < running.next_poll) return std::nullopt;
   if (is_remote(plan_)) {  // Each question starts az, which takes seconds.
-    running.next_question =
+    running.next_poll =
         now + std::clamp<Clock::duration>((now - running.since) / 5, std::chrono::seconds(1),
                                           std::chrono::minutes(1));
   }
@@ -74,9 +80,9 @@ std::optional<Exit> Pool::exit_of(Running& running) const {
   try {
     status = job_status(job_dir);
     if (status.ended() && is_remote(plan_)) status = wait_for_job(job_dir);
-    running.unanswered = 0;
+    running.failed_polls = 0;
   } catch (const Error&) {
-    if (++running.unanswered > kMostUnansweredQuestions) throw;
+    if (++running.failed_polls > kMostFailedPolls) throw;
     return std::nullopt;
   }
   if (!status.ended()) return std::nullopt;

@@ -36,8 +36,8 @@ class Pool {
     TrialWatch watch;
     bool cancelled = false;
     Clock::time_point since = Clock::now();
-    Clock::time_point next_question{};
-    int unanswered = 0;
+    Clock::time_point next_poll{};
+    int failed_polls = 0;
   };
 
   [[nodiscard]] std::optional<Exit> exit_of(Running& running) const;

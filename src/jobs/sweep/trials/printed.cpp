@@ -81,7 +81,7 @@ std::string as_shown(std::string_view line) {
   return shown;
 }
 
-void LastWords::hear(std::string_view line) {
+void ErrorLine::add_line(std::string_view line) {
   if (line.starts_with("  | ")) line.remove_prefix(4);  // As a supervisor quotes a rank.
   line = trim(line).substr(0, kLongestCause);
   if (line.empty() || (is_epilogue(line) && !last_.empty())) return;

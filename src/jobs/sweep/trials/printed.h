@@ -15,9 +15,9 @@ namespace lockstep::sweep {
 
 /// Keeps the line of a program's output that best explains its failure: the last that names an
 /// error, unless much has followed it, or else simply the last.
-class LastWords {
+class ErrorLine {
  public:
-  void hear(std::string_view line);
+  void add_line(std::string_view line);
   [[nodiscard]] const std::string& text() const { return error_.empty() ? last_ : error_; }
 
  private:

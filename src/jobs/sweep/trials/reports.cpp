@@ -3,13 +3,13 @@
 #include <lockstep/error.h>
 
 #include <cmath>
-#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "jobs/sweep/trials/printed.h"
 #include "run/files/json_file.h"
 #include "run/files/layout.h"
 #include "run/files/metrics_csv.h"
+#include "run/files/summary.h"
 
 namespace lockstep::sweep {
 namespace {
@@ -27,14 +27,23 @@ std::string read_if_possible(const Path& file, std::size_t max_bytes) {
   }
 }
 
-Json read_object(const Path& file) {
-  Json json = parse_shallow_json(read_if_possible(file, kMostJsonBytes));
-  return json.is_object() ? std::move(json) : Json::object();
+void add_metric(Reports::Ending& ending, const std::string& wanted, const std::string& name,
+                double value, std::optional<std::int64_t> step) {
+  if (name != wanted) return ending.other_metrics.push_back(name);
+  ending.result = {.step = step.value_or(ending.result.value_or(Report{}).step), .value = value};
 }
 
-std::string text_in(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+/// From a file that another program wrote: {"NAME": 1} or {"metrics": {"NAME": 1}}.
+void add_foreign_metrics(Reports::Ending& ending, const std::string& wanted, const Path& file) {
+  const Json json = parse_shallow_json(read_if_possible(file, kMostJsonBytes));
+  const Json& metrics = json.contains("metrics") ? json["metrics"] : json;
+  if (!metrics.is_object()) return;
+  std::optional<std::int64_t> step;
+  if (json.value("step", Json()).is_number_integer()) step = json["step"].get<std::int64_t>();
+  for (const auto& [name, value] : metrics.items()) {
+    if (!value.is_number() && !value.is_null()) continue;
+    add_metric(ending, wanted, name, value.is_null() ? std::nan("") : value.get<double>(), step);
+  }
 }
 
 }  // namespace
@@ -42,7 +51,7 @@ std::string text_in(const Json& object, const char* key) {
 Reports::Reports(Path run_dir, std::string metric)
     : run_dir_(std::move(run_dir)), metric_(std::move(metric)) {}
 
-void Reports::hear(std::string_view line) {
+void Reports::add_line(std::string_view line) {
   const auto value = printed_number(line, metric_);
   if (!value) return;
   const auto given = printed_number(line, "step");
@@ -72,27 +81,17 @@ void Reports::refresh() {
 }
 
 Reports::Ending Reports::ending() const {
-  const Json summary = read_object(run_dir_ / run_file::kSummary);
-  Ending ending{.status = text_in(summary, "status"), .error = text_in(summary, "error")};
-  if (summary.contains("weights_sha256") && summary.value("seed", Json()).is_number_integer()) {
-    ending.seed = summary["seed"].get<std::int64_t>();
-  }
+  const RunSummary summary = read_summary(run_dir_).value_or(RunSummary{});
+  Ending ending{.status = summary.status, .error = summary.error};
   if (!all().empty()) ending.result = all().back();
-  for (const Json& file : {read_object(run_dir_ / "metrics.json"), summary}) {
-    const Json& metrics = file.contains("metrics") ? file["metrics"] : file;
-    if (!metrics.is_object()) continue;
-    for (const auto& [name, value] : metrics.items()) {
-      if (!value.is_number() && !value.is_null()) continue;
-      if (name != metric_) {
-        ending.other_metrics.push_back(name);
-        continue;
-      }
-      Report result = ending.result.value_or(Report{});
-      result.value =
-          value.is_null() ? std::numeric_limits<double>::quiet_NaN() : value.get<double>();
-      if (file.value("step", Json()).is_number_integer()) result.step = file["step"];
-      ending.result = result;
-    }
+  add_foreign_metrics(ending, metric_, run_dir_ / "metrics.json");
+  if (summary.weights_sha256.empty()) {  // No Trainer has trained there.
+    add_foreign_metrics(ending, metric_, run_dir_ / run_file::kSummary);
+    return ending;
+  }
+  ending.seed = summary.seed;
+  for (const auto& [name, value] : summary.metrics) {
+    add_metric(ending, metric_, name, value, summary.step);
   }
   return ending;
 }

@@ -23,7 +23,7 @@ class Reports {
 
   /// A line without a step of its own is numbered from the program's start. A step that comes
   /// again replaces those from there on, which a resumed program has lost.
-  void hear(std::string_view line);
+  void add_line(std::string_view line);
   /// The lines that follow are those of another start of the program.
   void restart() { printed_count_ = 0; }
 

@@ -18,10 +18,10 @@ void submit_trials(const Request& request, const std::vector<std::size_t>& trial
 
 /// Records the fate of trials whose elements ended without doing so. Returns whether any element
 /// is still pending or running. Requires the sweep directory's lock.
-[[nodiscard]] bool settle_array(const Plan& plan);
+[[nodiscard]] bool update_array_trials(const Plan& plan, const Environment& env);
 
 /// Runs and watches one trial: `words` are the sweep's directory, the trial's number, and the
 /// command to which its arguments are added. Returns the element's exit status.
-[[nodiscard]] int run_element(const std::vector<std::string>& words);
+[[nodiscard]] int run_element(const std::vector<std::string>& words, const Environment& env);
 
 }  // namespace lockstep::sweep

@@ -46,17 +46,17 @@ TrialWatch::TrialWatch(const Plan& plan, std::size_t number, TextSink echo)
   for (const Path& earlier : job_directories(plan.run_dir(number))) {
     if (earlier == job_dir_) break;
     LineReader(jobs::job_log(earlier)).read([&](std::string_view line) {
-      reports_.hear(as_shown(line));
+      reports_.add_line(as_shown(line));
     });
     reports_.restart();
   }
 }
 
-void TrialWatch::hear(std::string_view line) {
+void TrialWatch::add_line(std::string_view line) {
   if (echo_) echo_(line);
   const std::string shown = as_shown(line);
-  reports_.hear(shown);
-  last_words_.hear(shown);
+  reports_.add_line(shown);
+  error_line_.add_line(shown);
 }
 
 bool TrialWatch::reach_rung() {
@@ -93,7 +93,7 @@ void TrialWatch::prune_if_poor() {
 }
 
 void TrialWatch::look() {
-  output_.read([this](std::string_view line) { hear(line); });
+  output_.read([this](std::string_view line) { add_line(line); });
   const auto start = Clock::now();
   if (start < next_look_) return;
   reports_.refresh();
@@ -111,9 +111,9 @@ void TrialWatch::look() {
 }
 
 void TrialWatch::end(const Exit& exit) {
-  output_.read_to_end([this](std::string_view line) { hear(line); });
+  output_.read_to_end([this](std::string_view line) { add_line(line); });
   reports_.refresh();
-  trial_ = conclude(trial_, plan_->metric, exit, reports_.ending(), last_words_.text());
+  trial_ = conclude(trial_, plan_->metric, exit, reports_.ending(), error_line_.text());
   // Later trials are measured against one that ended too quickly to be judged.
   while (trial_.status == Status::kFinished && reach_rung()) {
   }
@@ -122,7 +122,7 @@ void TrialWatch::end(const Exit& exit) {
 }
 
 void TrialWatch::recount_rungs() {
-  output_.read_to_end([this](std::string_view line) { hear(line); });
+  output_.read_to_end([this](std::string_view line) { add_line(line); });
   reports_.refresh();
   trial_.rungs.clear();
   while (reach_rung()) {

@@ -2,8 +2,8 @@
 #include <chrono>
 
 #include "jobs/sweep/trials/line_reader.h"
+#include "jobs/sweep/trials/outcome.h"
 #include "jobs/sweep/trials/printed.h"
-#include "jobs/sweep/trials/verdict.h"
 
 namespace lockstep::sweep {
 
@@ -33,7 +33,7 @@ class TrialWatch {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void hear(std::string_view line);
+  void add_line(std::string_view line);
   /// Notes the value at the next rung, if the trial has got there.
   bool reach_rung();
   void prune_if_poor();
@@ -44,7 +44,7 @@ class TrialWatch {
   Reports reports_;
   LineReader output_;
   TextSink echo_;
-  LastWords last_words_;
+  ErrorLine error_line_;
   Clock::time_point next_look_{};
   Clock::time_point next_write_{};
 };

@@ -3,9 +3,9 @@
 #include <rapidcheck.h>
 
 #include "jobs/azureml/azureml_file.h"
-#include "jobs/inherited.h"
-#include "jobs/job_flags.h"
-#include "jobs/quantities.h"
+#include "jobs/plan/inherited.h"
+#include "jobs/plan/job_flags.h"
+#include "jobs/plan/quantities.h"
 #include "options/command.h"
 #include "support/scratch.h"
 

@@ -1,6 +1,6 @@
 #include "jobs/sweep/configs.h"
 #include "jobs/sweep/plans.h"
-#include "jobs/sweep/switches.h"
+#include "jobs/sweep/search/switches.h"
 
 namespace lockstep::sweep {
 namespace {

@@ -33,11 +33,11 @@ TEST(PrintedNumber, PassesOverWhatOnlyLooksLikeIt) {
   }
 }
 
-TEST(LastWords, PreferTheProgramsErrorToTheLaunchers) {
-  LastWords words;
+TEST(ErrorLine, PreferTheProgramsErrorToTheLaunchers) {
+  ErrorLine words;
   for (const char* line : {"Traceback (most recent call last):", "ValueError: no data", "",
                            "srun: error: node1: task 0: Exited with exit code 1", "closing"}) {
-    words.hear(line);
+    words.add_line(line);
   }
   EXPECT_EQ(words.text(), "ValueError: no data");
 }
@@ -45,19 +45,19 @@ TEST(LastWords, PreferTheProgramsErrorToTheLaunchers) {
 TEST(Reports, ForgetWhatARestartedProgramLost) {
   Reports reports("/none", "loss");
   for (const char* line : {"step=10 loss=3", "step=20 loss=2", "step=30 loss=9"})
-    reports.hear(line);
+    reports.add_line(line);
   reports.restart();
-  reports.hear("step=30 loss=1");
+  reports.add_line("step=30 loss=1");
   EXPECT_THAT(values_of(reports), ElementsAre(3, 2, 1));
   reports.restart();
-  reports.hear("loss=7");
+  reports.add_line("loss=7");
   EXPECT_THAT(values_of(reports), ElementsAre(7));
 }
 
 TEST(Reports, PreferFilesToOutput) {
   const Scratch run;
   Reports reports(run.path(), "loss");
-  reports.hear("loss=9");
+  reports.add_line("loss=9");
   run.write("metrics.csv", "step,epoch,lr,loss\n1,0,0.1,\n2,0,0.1,4\n3,0,0.1,3\n4,0,0.1,2");
   reports.refresh();
   EXPECT_THAT(values_of(reports), ElementsAre(4, 3));
@@ -76,14 +76,14 @@ TEST(LineReader, GivesTheSameLinesHoweverTheyAreWritten) {
     const std::string text = "one\n\ntwo and more\nthree";
     LineReader reader(scratch / "log");
     std::string heard;
-    const auto hear = [&](std::string_view line) { heard.append(line) += '|'; };
+    const auto on_line = [&](std::string_view line) { heard.append(line) += '|'; };
     std::size_t written = 0;
     for (std::size_t i = 0; i < std::min<std::size_t>(sizes.size(), 5); ++i) {
-      reader.read(hear);
+      reader.read(on_line);
       scratch.write("log", text.substr(0, written += sizes[i] % 7));
     }
     scratch.write("log", text);
-    reader.read_to_end(hear);
+    reader.read_to_end(on_line);
     RC_ASSERT(heard == "one||two and more|three|");
   }));
 }

@@ -1,4 +1,4 @@
-#include "jobs/sweep/search.h"
+#include "jobs/sweep/search/search.h"
 
 #include <fmt/format.h>
 #include <rapidcheck.h>

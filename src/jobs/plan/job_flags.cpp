@@ -1,10 +1,10 @@
-#include "jobs/job_flags.h"
+#include "jobs/plan/job_flags.h"
 
 #include <lockstep/error.h>
 
 #include <cmath>
 
-#include "jobs/quantities.h"
+#include "jobs/plan/quantities.h"
 #include "options/flag.h"
 #include "options/list_flag.h"
 

@@ -1,4 +1,4 @@
-#include "jobs/quantities.h"
+#include "jobs/plan/quantities.h"
 
 #include <fmt/format.h>
 #include <lockstep/error.h>

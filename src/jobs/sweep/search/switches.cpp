@@ -1,4 +1,4 @@
-#include "jobs/sweep/switches.h"
+#include "jobs/sweep/search/switches.h"
 
 #include <unistd.h>
 

@@ -14,9 +14,6 @@ namespace lockstep::jobs {
 /// The output that every job has. Runs that are given no directory go there.
 inline constexpr const char* kRunsOutput = "runs";
 
-/// The secret that a rank must know to join its job.
-inline constexpr const char* kTokenVariable = "LOCKSTEP_JOB_TOKEN";
-
 /// A job that has been checked, and the place that it is submitted from.
 struct Plan {
   Job job;  ///< With its name, its absolute directory and the output "runs".

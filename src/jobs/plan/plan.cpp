@@ -1,4 +1,4 @@
-#include "jobs/plan.h"
+#include "jobs/plan/plan.h"
 
 #include <fmt/format.h>
 #include <lockstep/error.h>
@@ -12,7 +12,8 @@
 #include "base/hash.h"
 #include "base/secrets.h"
 #include "base/text.h"
-#include "jobs/quantities.h"
+#include "cluster/rendezvous/job_credentials.h"
+#include "jobs/plan/quantities.h"
 #include "options/values.h"
 
 namespace lockstep::jobs {
@@ -136,13 +137,13 @@ std::vector<std::string> Plan::given_words() const {
 }
 
 Plan with_token(Plan plan) {
-  const std::string assignment = std::string(kTokenVariable) + "=";
+  const std::string assignment = std::string(kJobTokenVariable) + "=";
   std::vector<std::string>& items = plan.job.env;
   std::erase(items, assignment);
   const auto sets_token = [&](const std::string& item) { return item.starts_with(assignment); };
   if (std::ranges::any_of(items, sets_token)) return plan;
-  const std::string own = variable(plan.env, kTokenVariable);
-  items.push_back(assignment + (own.empty() ? random_hex(32) : own));
+  const std::string own = variable(plan.env, kJobTokenVariable);
+  items.push_back(assignment + (own.empty() ? make_job_token() : own));
   return plan;
 }
 

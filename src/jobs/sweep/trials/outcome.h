@@ -12,8 +12,8 @@ struct Exit {
   std::string detail{};    ///< The back end's account, if it has one.
 };
 
-/// What `trial` has come to. A pure function. `last_words` are from its output.
+/// What `trial` has come to. A pure function. `error_line` is from its output.
 [[nodiscard]] Trial conclude(Trial trial, const std::string& metric, const Exit& exit,
-                             const Reports::Ending& ending, const std::string& last_words);
+                             const Reports::Ending& ending, const std::string& error_line);
 
 }  // namespace lockstep::sweep

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/os/files.h"
-#include "jobs/sweep/parameter.h"
+#include "jobs/sweep/search/parameter.h"
 
 /// Flags that take no value, such as argparse's `store_true`.
 namespace lockstep::sweep {

@@ -1,4 +1,4 @@
-#include "jobs/sweep/halving.h"
+#include "jobs/sweep/search/halving.h"
 
 #include <algorithm>
 #include <cmath>

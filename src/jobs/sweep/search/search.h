@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "jobs/sweep/parameter.h"
+#include "jobs/sweep/search/parameter.h"
 
 /// Which trials to run. Only those chosen are ever in memory, and asking for more of them leaves
 /// the first ones as they were.

@@ -1,4 +1,4 @@
-#include "jobs/sweep/trials/verdict.h"
+#include "jobs/sweep/trials/outcome.h"
 
 #include <fmt/format.h>
 
@@ -22,22 +22,22 @@ bool asks_to_stop(int signal) {
 }
 
 std::string failure_cause(const Exit& exit, const Reports::Ending& ending,
-                          const std::string& last_words) {
+                          const std::string& error_line) {
   if (!ending.error.empty()) return split(ending.error, '\n').front();
   if (!exit.detail.empty()) return exit.detail;
   const std::string how = signal_of(exit) != 0 ? "killed by " + signal_name(signal_of(exit))
                                                : fmt::format("exit status {}", exit.status);
-  if (last_words.empty()) return how;
+  if (error_line.empty()) return how;
   // argparse says this of a value that follows a store_true flag.
-  const auto stray = last_words.find("unrecognized arguments: ");
+  const auto stray = error_line.find("unrecognized arguments: ");
   const bool is_switch =
       stray != std::string::npos &&
-      options::read_bool(split(last_words.substr(stray) + " ", ' ').at(2)).has_value();
-  return fmt::format("{} ({}){}", last_words, how,
+      options::read_bool(split(error_line.substr(stray) + " ", ' ').at(2)).has_value();
+  return fmt::format("{} ({}){}", error_line, how,
                      is_switch ? "; if the flag takes no value, add --switch NAME" : "");
 }
 
-std::string silence_cause(const std::string& metric, const Reports::Ending& ending) {
+std::string missing_metric_cause(const std::string& metric, const Reports::Ending& ending) {
   if (const auto meant = options::suggest(metric, ending.other_metrics)) {
     return fmt::format("it never reported {}; did you mean --metric {}?", metric, *meant);
   }
@@ -50,7 +50,7 @@ std::string silence_cause(const std::string& metric, const Reports::Ending& endi
 }  // namespace
 
 Trial conclude(Trial trial, const std::string& metric, const Exit& exit,
-               const Reports::Ending& ending, const std::string& last_words) {
+               const Reports::Ending& ending, const std::string& error_line) {
   const auto as = [&](Status status, std::string cause) {
     trial.status = status;
     trial.cause = std::move(cause);
@@ -69,9 +69,9 @@ Trial conclude(Trial trial, const std::string& metric, const Exit& exit,
       return as(Status::kInterrupted,
                 exit.detail.empty() ? "stopped by " + signal_name(signal_of(exit)) : exit.detail);
     }
-    return as(Status::kFailed, failure_cause(exit, ending, last_words));
+    return as(Status::kFailed, failure_cause(exit, ending, error_line));
   }
-  if (!ending.result) return as(Status::kFailed, silence_cause(metric, ending));
+  if (!ending.result) return as(Status::kFailed, missing_metric_cause(metric, ending));
   if (!std::isfinite(ending.result->value)) {
     return as(Status::kFailed, fmt::format("its {} is not a finite number", metric));
   }

@@ -1,4 +1,4 @@
-#include "jobs/sweep/parameter.h"
+#include "jobs/sweep/search/parameter.h"
 
 #include <fmt/format.h>
 #include <lockstep/error.h>

@@ -1,4 +1,4 @@
-#include "jobs/inherited.h"
+#include "jobs/plan/inherited.h"
 
 #include <algorithm>
 #include <array>
