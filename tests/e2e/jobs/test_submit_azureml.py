@@ -118,17 +118,19 @@ def test_arguments_and_variables_arrive_unchanged(azure):
     assert [task["host"] for task in told("job")] == ["node1", "node2"]
 
 
+@pytest.mark.slow
 def test_an_uploaded_program_on_two_nodes(azure):
     Path("package/bin").mkdir(parents=True)
     Path("package/bin/train").write_text(f'#!/bin/sh\nexec "{LOCKSTEP}" train "$@"\n')
-    flags = "--job-dir job --num-nodes 2 --gpus-per-node 2 --code package -- package/bin/train"
-    azure(*ON_AZURE, *flags.split(), *SGD_MLP).expect(0)
+    flags = "--job-dir job --compute gpus --num-nodes 2 --gpus-per-node 2 --code package"
+    azure(*ON_AZURE, *flags.split(), "--", "package/bin/train", *SGD_MLP).expect(0)
     assert "4 ranks on 2 nodes under openmpi" in azure(LOCKSTEP, "logs", "-f", "job").expect(0).out
     azure(LOCKSTEP, "wait", "job").expect(0)
     assert summary(the_run("job"))["world_size"] == 4
     assert "4 ranks on 2 nodes" in azure(LOCKSTEP, "logs", "job").expect(0).out
 
 
+@pytest.mark.slow
 def test_a_run_on_one_node_survives_a_preemption(azure):
     train = [LOCKSTEP, "train", *SGD_MLP, "--max-steps", 600, "--checkpoint-every-n-steps", 20]
     azure(*ON_AZURE, "--job-dir", "job", "--tasks-per-node", 2, "--", *train, AZ_PREEMPT=1).expect(
@@ -160,6 +162,15 @@ def test_a_sweep(azure):
     azure(*flags, *TRIAL).expect(0)
     assert texts_given() == TEXTS
     assert column("loss") == ["1", "1"]
+
+
+def test_a_trial_that_starts_again_keeps_what_the_first_start_wrote(here):
+    script = 'echo "$MARK" >"$4/model"; exit 1'
+    for mark in "first", "second":
+        flags = ["--on", "azureml", "--env", f"MARK={mark}", "--param", "x=1"]
+        here(*SWEEP[1:], *flags, "--", "sh", "-c", script, "trial").expect(1)
+    assert Path("s/trial-0000/model").read_text() == "second\n"
+    assert Path("s/trial-0000/job-2/replaced/model").read_text() == "first\n"
 
 
 def test_gpus_need_nodes_that_have_them(here):

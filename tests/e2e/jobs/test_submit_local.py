@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -111,6 +112,7 @@ def test_a_job_that_was_killed_is_not_waited_for():
     wait_until(lambda: not alive(pid))
 
 
+@pytest.mark.slow
 def test_a_job_that_died_on_another_host_is_not_waited_for():
     job = submit("--", *UNTIL_GO)
     waiting_pid()
@@ -155,7 +157,8 @@ def test_a_dry_run_is_the_script_and_writes_nothing():
     script = dry_run("local", *words)
     assert os.listdir() == []
     lockstep("wait", submit(*words)).expect(0)
-    assert Path("job/job.sh").read_text() == script
+    sent = Path("job/job.sh").read_text()
+    assert re.sub("export LOCKSTEP_JOB_TOKEN=.*\n", "", sent) == script
 
 
 def test_a_script_of_the_users_is_not_overwritten():

@@ -45,6 +45,17 @@ def test_they_reach_the_program_and_no_file_that_others_can_read(on, env):
     assert task["env"]["LOCKSTEP_JOB_TOKEN"] not in "".join(public)
 
 
+@pytest.mark.parametrize("on", ["local", "azureml"])
+def test_a_log_that_may_repeat_them_is_private(on, env):
+    for job, arguments in ("secret", ARGUMENTS), ("plain", []):
+        words = ["submit", "--on", on, "--job-dir", job, "--", "echo", *arguments]
+        lockstep(*words, env=env, umask=0).expect(0)
+        lockstep("wait", job, env=env, umask=0).expect(0)
+    assert leaked(Path("secret/job.log").read_text())
+    assert Path("secret/job.log").stat().st_mode & 0o077 == 0
+    assert Path("plain/job.log").stat().st_mode & 0o044
+
+
 def test_a_refusal_repeats_none():
     env = stand_in("sbatch", 'cat "$2" >&2; exit 1')
     words = ["submit", "--on", "slurm", *FLAGS, "--", "echo", *ARGUMENTS]
@@ -58,6 +69,15 @@ def test_another_jobs_are_not_uploaded(env):
     words = ["submit", "--on", "azureml", "--dry-run", "--code", ".", "true"]
     assert f"{job}/job.sh" in lockstep(*words).expect(2).err
     Path(".gitignore").write_text("job.sh\n")
+    lockstep(*words).expect(0)
+
+
+def test_a_sweeps_are_not_uploaded(env):
+    flags = ["--sweep-dir", "sweeps/a", "--param", "api-token=sesame", "--metric", "loss"]
+    lockstep("sweep", *flags, "--", "echo", "loss=1", env=env).expect(0)
+    words = ["submit", "--on", "azureml", "--dry-run", "--code", ".", "true"]
+    assert "add the line '/sweeps/a/" in lockstep(*words).expect(2).err
+    Path(".amlignore").write_text("/sweeps/a/\n")
     lockstep(*words).expect(0)
 
 

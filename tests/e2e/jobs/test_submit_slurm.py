@@ -96,6 +96,7 @@ def test_one_failed_task_ends_the_job_with_its_status(cluster):
     assert "node2: task 1" in cluster.exec(LOCKSTEP, "wait", job).expect(3).err
 
 
+@pytest.mark.slow
 def test_a_failed_rank_still_gives_its_cause(cluster):
     job = submit(cluster, "--num-nodes", 2, "--", *command("fault", "--variant throw"))
     cluster.exec(LOCKSTEP, "wait", job).expect(1)
@@ -156,12 +157,15 @@ def test_flags_that_exclude_each_other():
 def test_flags_beat_sbatchs_variables_and_a_sites_settings_stay(cluster):
     site = {"SLURM_MPI_TYPE": "none", "SLURM_HINT": "nomultithread"}
     env = site | {"SBATCH_PARTITION": "nowhere", "SBATCH_QOS": "low"}
-    job = submit(cluster, "--sbatch", "-p main", "--sbatch", "qos=high", *telling(), env=env)
+    # What srun is given. It takes SLURM_HINT out of its tasks' variables.
+    note = 'echo "$SLURM_MPI_TYPE $SLURM_HINT ${SBATCH_QOS-unset}" >given'
+    flags = ["--sbatch", "-p main", "--sbatch", "qos=high", "--setup", note]
+    job = submit(cluster, *flags, "true", env=env)
     cluster.exec(LOCKSTEP, "wait", job).expect(0)
-    given = told(job)[0]["env"]
-    assert site.items() <= given.items() and "SBATCH_QOS" not in given
+    assert Path("given").read_text() == "none nomultithread unset\n"
 
 
+@pytest.mark.slow
 def test_the_token_is_private_and_outlasts_a_requeue(cluster):
     task = """
         echo "$LOCKSTEP_JOB_TOKEN" >>tokens
@@ -178,6 +182,17 @@ def test_the_token_is_private_and_outlasts_a_requeue(cluster):
     cluster.exec(LOCKSTEP, "wait", job).expect(0)
     assert len(token) == 64 and token not in public
     assert tokens.read_text().split() == [token] * 4
+
+
+def test_a_job_for_several_clusters_can_requeue_itself():
+    # As scontrol refuses a list of clusters, whatever it is asked.
+    stand_in("scontrol", 'case $SLURM_CLUSTERS in *,*) exit 1;; esac; echo "$@" >requeued')
+    stand_in("srun", 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"')
+    env = stand_in("sbatch", 'echo "$SLURM_CLUSTERS" >offered; bash "$2"; echo "7;west"')
+    words = ["submit", "--on", "slurm", "--", "scontrol", "requeue", 7]
+    lockstep(*words, env=env | {"SLURM_CLUSTERS": "east,west"}).expect(0)
+    assert Path("offered").read_text() == "east,west\n"
+    assert Path("requeued").read_text() == "requeue 7\n"
 
 
 def test_a_job_that_its_cluster_has_given_up():

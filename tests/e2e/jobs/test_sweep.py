@@ -120,7 +120,10 @@ def test_a_listed_value_never_runs_into_the_next():
 
 def test_a_mistyped_metric_can_be_mended_but_results_are_never_mixed():
     flags = ["--param", "x=1", *TRIAL[2:], "--write"]
-    assert "did you mean --metric loss?" in run(*SWEEP, "--metric", "los", *flags).expect(1).out
+    assert (
+        "did you mean --metric loss?"
+        in run(*SWEEP, "--metric", "los", "--mode", "min", *flags).expect(1).out
+    )
     run(*SWEEP, "--metric", "loss", *flags).expect(0)
     before = leaderboard()
     assert "another sweep" in run(*SWEEP, "--metric", "loss", *flags, "--text", "a").expect(2).err

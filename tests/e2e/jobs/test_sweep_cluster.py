@@ -64,6 +64,7 @@ def test_six_trials_of_two_nodes_need_nothing_on_the_login_node(cluster):
     cluster.exec(LOCKSTEP, "wait", "s").expect(0)
 
 
+@pytest.mark.slow
 def test_a_cancelled_array_goes_on_with_what_is_left(cluster):
     command = [*ON_SLURM, "--param", "x=1..3", "--at-once", 1, *TRIAL, "--fail-at", 1]
     command += ["--hold-from", 3]
@@ -82,6 +83,7 @@ def test_a_cancelled_array_goes_on_with_what_is_left(cluster):
     assert [len(starts(trial)) for trial in range(3)] == [2, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_trial_that_requeues_itself_and_exits_with_0_goes_on(cluster):
     script = """
         [ -e requeued ] && exec echo step=2 loss=1
@@ -100,6 +102,7 @@ def test_the_cause_is_that_of_the_task_that_failed_first(cluster):
     assert column("cause") == ["ValueError: x must not be 1.0 (exit status 1)"]
 
 
+@pytest.mark.slow
 def test_halving_lets_a_pruned_trial_save(cluster):
     flags = ["--wait", "--halving", "--num-nodes", 2]
     program = [*TRAIN, "--val-check-interval", 10, "--seed", 1]
@@ -128,5 +131,7 @@ def test_elements_get_the_secrets_and_notice_a_changed_config(cluster):
     program = ["sh", "-c", script, "fit", "--config", "fit.yaml"]
     cluster.exec(*ON_SLURM, *flags, "--", *program, timeout=200).expect(1)
     assert Path("given").read_text() == "sesame\n"
+    for log in "s/job-1/logs/0.log", "s/trial-0000/job-1/job.log":
+        assert Path(log).stat().st_mode & 0o077 == 0
     assert column("api-token") == ["***", "***"]
     assert column("cause") == ["", "fit.yaml has changed since the sweep started"]

@@ -1,12 +1,11 @@
-"""A sweep ranks the right way, mixes no unlike trials, leaks nothing, and writes commands that run."""
+"""A sweep ranks the right way, mixes no unlike trials, leaks nothing, and its commands run."""
 
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from harness import LOCKSTEP, ROOT, run
+from harness import LOCKSTEP, run
 from sweeping import SWEEP, TRIAL, column, starts
 
 
@@ -42,18 +41,6 @@ def test_a_sweep_is_ranked_again_and_keeps_that():
     assert column("x") == ["2", "1"]
     assert run("s/best.sh").expect(0).out == "loss=2\n"
     assert "(2 done before), for the highest loss" in run(*command).expect(0).out
-
-
-def stored_sweep(metric):
-    """Copies what release 0.1.0 left of this command, with loss as the metric or val_f1.
-
-    Its trials ran in the order x = 2, 3, 1, 4, and it was interrupted in the third.
-    """
-    shutil.copytree(ROOT / "tests" / "stored" / "sweep-format-1", ".", dirs_exist_ok=True)
-    Path(metric).rename("s")
-    Path("go").touch()
-    flags = ["--halving", "--param", "x=1..4", "--time", 10, "--at-once", 1, "--metric", metric]
-    return [*SWEEP, *flags, "--", "sh", "trial.sh", "--api-token", "open sesame"]
 
 
 @pytest.mark.parametrize(
@@ -111,8 +98,8 @@ def test_a_config_that_gave_no_result_can_be_mended():
 
 
 def files_that_show(secret):
-    """Of those that others may read. What a program prints is its own affair."""
-    files = [file for file in Path("s").rglob("*") if file.is_file() and file.name != "job.log"]
+    """Of those that others may read."""
+    files = [file for file in Path("s").rglob("*") if file.is_file()]
     return [file for file in files if file.stat().st_mode & 0o077 and secret in file.read_text()]
 
 

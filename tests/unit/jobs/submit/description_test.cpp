@@ -102,6 +102,7 @@ TEST(Inherited, KeepsOnlyWhatIsNotTheOuterJobs) {
   Environment env{{"SLURM_PROCID", "1"}, {"SLURM_CPU_BIND", "x"}, {"OMPI_COMM_WORLD_RANK", "1"},
                   {"RANK", "1"},         {"LOCKSTEP_RANK", "1"},  {"SRUN_CPUS_PER_TASK", "2"}};
   env.insert(kept.begin(), kept.end());
+  env["SLURM_JOB_ID"] = "7";
   EXPECT_EQ(without_outer_job(env), kept);
 }
 
