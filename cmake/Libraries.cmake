@@ -9,9 +9,11 @@ function(lockstep_library name file)
   foreach(wing IN LISTS ARGN)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:lockstep_${wing}>)
   endforeach()
-  # Each keeps only the libraries that it calls, and may not call a wing of a library above it.
-  target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--no-undefined)
   target_link_libraries(${target} PRIVATE lockstep_third_party)
+  target_link_options(${target} PRIVATE LINKER:--as-needed) # So each keeps only those that it calls.
+  if(LOCKSTEP_WERROR) # Not always, since Clang's sanitizers leave their symbols undefined.
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()
 
 lockstep_library(core lockstep base options cluster run engine train)

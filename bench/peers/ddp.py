@@ -4,10 +4,10 @@ import contextlib
 import os
 import sys
 
-import peer_models
 import torch
 from torch import distributed, nn
 
+from peers import models
 from peers.rank import Rank
 
 
@@ -15,20 +15,20 @@ def main() -> None:
     rank = Rank()
     work = rank.work
     distributed.init_process_group("gloo")
-    network = peer_models.network(work)
+    network = models.network(work)
     if rank.compile:
         network.compile()
     model = nn.parallel.DistributedDataParallel(
         network, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
     )
-    optimizer = peer_models.optimizer(work, model, fused=True)
-    schedule = peer_models.schedule(work, optimizer)
-    largest_norm = peer_models.largest_gradient_norm(work)
+    optimizer = models.optimizer(work, model, fused=True)
+    schedule = models.schedule(work, optimizer)
+    largest_norm = models.largest_gradient_norm(work)
     mixed = work.precision == "bf16-mixed"
     for batch in rank:
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16) if mixed else contextlib.nullcontext():
-            loss = peer_models.loss(model, batch)
+            loss = models.loss(model, batch)
         loss.backward()
         if largest_norm:
             nn.utils.clip_grad_norm_(model.parameters(), largest_norm, foreach=True)

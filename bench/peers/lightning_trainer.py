@@ -1,10 +1,10 @@
 """One rank of Lightning's Trainer, with all that it can do without switched off."""
 
 import lightning
-import peer_models
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
+from peers import models
 from peers.data import Batch
 from peers.rank import Rank
 
@@ -13,17 +13,17 @@ class Model(lightning.LightningModule):
     def __init__(self, rank: Rank) -> None:
         super().__init__()
         self.rank = rank
-        self.network = peer_models.network(rank.work)
+        self.network = models.network(rank.work)
 
     def training_step(self, batch: Batch) -> Tensor:
-        return peer_models.loss(self.network, batch)
+        return models.loss(self.network, batch)
 
     def on_train_batch_end(self, *_: object, **__: object) -> None:
         self.rank.step_done()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = peer_models.optimizer(self.rank.work, self)
-        schedule = peer_models.schedule(self.rank.work, optimizer)
+        optimizer = models.optimizer(self.rank.work, self)
+        schedule = models.schedule(self.rank.work, optimizer)
         if schedule is None:
             return optimizer
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -36,7 +36,7 @@ def main() -> None:
         strategy="ddp",
         devices=rank.ranks,
         precision="bf16-mixed" if rank.work.precision == "bf16-mixed" else "32-true",
-        gradient_clip_val=peer_models.largest_gradient_norm(rank.work),
+        gradient_clip_val=models.largest_gradient_norm(rank.work),
         max_epochs=1,
         logger=False,
         enable_checkpointing=False,

@@ -2,26 +2,25 @@
 
 import time
 
-import peer_data
-import peer_models
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from lib.workloads import WORKLOADS, Workload
+from peers import data, models
 
 
 def operations_a_sample(work: Workload) -> float:
     """Of the matrix products and convolutions, forward and backward."""
     if work.model == "transformer":
-        batch = peer_data.sums()[1](torch.arange(work.batch_size))
+        batch = data.sums()[1](torch.arange(work.batch_size))
     else:
         shape = (2, 3 if work.model == "resnet18" else 1, work.image_size, work.image_size)
         batch = torch.zeros(shape), torch.zeros(2, dtype=torch.long)
-    model = peer_models.network(work)
+    model = models.network(work)
     # The counter does not know the CPU's fused attention.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        peer_models.loss(model, batch).backward()
+        models.loss(model, batch).backward()
     return float(counter.get_total_flops()) / len(batch[0])
 
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import peer_data
 import torch
 
 from lib.workloads import WORKLOADS
+from peers import data
 
 
 class Rank:
@@ -28,7 +28,7 @@ class Rank:
         self.work = dataclasses.replace(WORKLOADS[arguments.workload], steps=arguments.steps)
         self.compile: bool = arguments.compile
         self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        self._data = peer_data.load(self.work, arguments.data)
+        self._data = data.load(self.work, arguments.data)
         self._untimed_steps = self.work.steps // 10
         self._steps_done = 0
         self._timed_from = 0.0
@@ -36,11 +36,9 @@ class Rank:
     def __len__(self) -> int:
         return self.work.steps
 
-    def __iter__(self) -> Iterator[peer_data.Batch]:
+    def __iter__(self) -> Iterator[data.Batch]:
         self._timed_from = time.monotonic()
-        batches = peer_data.shuffled_batches(
-            self._data, self.work.batch_size, self.rank, self.ranks
-        )
+        batches = data.shuffled_batches(self._data, self.work.batch_size, self.rank, self.ranks)
         return (next(batches) for _ in range(self.work.steps))
 
     def step_done(self) -> None:

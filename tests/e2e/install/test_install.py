@@ -104,7 +104,8 @@ def test_the_mpi_plugin_is_installed_with_its_source(installed):
 
 
 def test_find_package(installed, project):
-    configure(project, project / "build", f"-Dlockstep_ROOT={installed}").expect(0)
+    options = [f"-Dlockstep_ROOT={installed}", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
+    configure(project, project / "build", *options).expect(0)
     build_and_train(project / "build")
 
 
