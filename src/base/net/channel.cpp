@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 // About 1 MiB a turn, so that one large message starves neither other ranks nor the heartbeats.
@@ -68,4 +68,4 @@ bool Channel::exchange() {
   return heard;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

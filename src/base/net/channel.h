@@ -4,7 +4,7 @@
 #include "base/net/framing.h"
 #include "base/os/unique_fd.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Messages over one socket. No call blocks, and none throws for anything that the peer does.
 class Channel {
@@ -42,4 +42,4 @@ class Channel {
   bool has_unsent_ = false;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// How the processes of a job know each other. Two meet if they have the same `job`, and also one
 /// of `secrets`, `directories` or `claims` in common.
@@ -21,4 +21,4 @@ struct Credentials {
   bool started_together = false;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-namespace lockstep::watch {
+namespace lockstep {
 
 Message to_message(const Abort& abort) {
-  return {Kind::kAbort, {abort.cause, abort.remedy, std::to_string(abort.exit_status)}};
+  return {MessageKind::kAbort, {abort.cause, abort.remedy, std::to_string(abort.exit_status)}};
 }
 
 Abort read_abort(const Message& message) {
@@ -33,4 +33,4 @@ bool Deadline::time_to_remind() {
   return true;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

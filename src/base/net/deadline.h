@@ -9,7 +9,7 @@
 #include "base/net/message.h"
 #include "base/os/running_clock.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Why a meeting ends without a job, for one process or for all.
 struct Abort {
@@ -52,4 +52,4 @@ class Deadline {
   Seconds next_reminder_{10};
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -9,7 +9,7 @@
 #include "base/net/secret_file.h"
 #include "base/os/environment.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr Seconds kLongestWait{0.1};
@@ -47,7 +47,7 @@ void Probe::advance(Seconds now) {
 }
 
 bool Probe::answer(const Message& message, Seconds now) {
-  if (stage_ == Stage::kAwaitingGreeting && message.kind == Kind::kGreeting &&
+  if (stage_ == Stage::kAwaitingGreeting && message.kind == MessageKind::kGreeting &&
       is_signed(credentials_->job, Purpose::kTag, message.text(0), message.text(1))) {
     send_proofs(message);
     stranger_since_.reset();
@@ -55,11 +55,11 @@ bool Probe::answer(const Message& message, Seconds now) {
     return true;
   }
   if (stage_ != Stage::kAwaitingProof) return false;
-  if (message.kind == Kind::kDenied && !denied_since_) denied_since_ = now;
+  if (message.kind == MessageKind::kDenied && !denied_since_) denied_since_ = now;
   const auto was_used = [&](const Key& key) {
     return is_signed(key.text, Purpose::kListener, transcript_, message.text(0));
   };
-  if (message.kind != Kind::kAccepted || std::ranges::none_of(keys_, was_used)) return false;
+  if (message.kind != MessageKind::kAccepted || std::ranges::none_of(keys_, was_used)) return false;
   channel_.trust();
   stage_ = Stage::kProven;
   return true;
@@ -70,7 +70,8 @@ void Probe::send_proofs(const Message& greeting) {
   transcript_ = transcript(credentials_->job, endpoint_.port, greeting.text(0) + challenge);
   keys_ = keys_for(*credentials_, read_secret(credentials_->directories, greeting.text(2)),
                    channel_.fd());
-  Message proofs{Kind::kProofs, {challenge, sign(credentials_->job, Purpose::kTag, transcript_)}};
+  Message proofs{MessageKind::kProofs,
+                 {challenge, sign(credentials_->job, Purpose::kTag, transcript_)}};
   for (const Key& key : keys_) {
     proofs.fields.push_back(sign(key.text, Purpose::kCaller, transcript_));
   }
@@ -166,11 +167,11 @@ std::optional<Message> await_welcome(Channel& channel, Message hello, Deadline& 
     deadline.wait(sockets);
     if (channel.exchange()) heard_at = deadline.waited();
     while (auto message = channel.pop()) {
-      if (message->kind == Kind::kAbort) throw_abort(read_abort(*message));
-      if (message->kind == Kind::kWelcome) return message;
+      if (message->kind == MessageKind::kAbort) throw_abort(read_abort(*message));
+      if (message->kind == MessageKind::kWelcome) return message;
     }
   }
   return std::nullopt;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -9,7 +9,7 @@
 #include "base/net/sockets.h"
 
 /// The caller's side of a meeting. gather.h has the listener's.
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Connects to one endpoint, again and again, until what answers proves to be the job's listener.
 class Probe {
@@ -81,4 +81,4 @@ class Dialer {
 [[nodiscard]] std::optional<Message> await_welcome(Channel& channel, Message hello,
                                                    Deadline& deadline);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr std::size_t kHeaderBytes = 9;
 constexpr std::size_t kFrameBytes = 65536;
 constexpr std::uint64_t kEndOfMessage = ~std::uint64_t{0};
 
-std::size_t lane_of(Kind kind) { return kind < Kind::kCall ? 0 : 1; }
+std::size_t lane_of(MessageKind kind) { return kind < MessageKind::kCall ? 0 : 1; }
 
-void append_header(std::string& out, Kind kind, std::uint64_t count) {
+void append_header(std::string& out, MessageKind kind, std::uint64_t count) {
   out += static_cast<char>(kind);
   for (unsigned shift = 0; shift < 64; shift += 8) out += static_cast<char>(count >> shift);
 }
@@ -79,9 +79,10 @@ void FrameDecoder::feed(std::string_view bytes) {
 }
 
 void FrameDecoder::begin_frame() {
-  const auto kind = static_cast<Kind>(header_[0]);
+  const auto kind = static_cast<MessageKind>(header_[0]);
   const std::uint64_t count = count_in(header_);
-  if (kind < Kind::kGreeting || kind > Kind::kValue) throw ProtocolError("unknown kind of message");
+  if (kind < MessageKind::kGreeting || kind > MessageKind::kValue)
+    throw ProtocolError("unknown kind of message");
   lane_ = lane_of(kind);
   Lane& lane = lanes_[lane_];
   if ((lane.size > 0 && kind != lane.message.kind) || (lane.lacking > 0 && count != lane.lacking)) {
@@ -108,4 +109,4 @@ std::optional<Message> FrameDecoder::pop() {
   return message;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

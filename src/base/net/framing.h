@@ -11,7 +11,7 @@
 /// A frame is a kind (1 byte), the number of bytes that its field still lacks (8 bytes, little
 /// endian), and up to 64 KiB of them. A count of all ones ends the message. There are two lanes,
 /// control and data; each keeps its order, and control frames may come between data frames.
-namespace lockstep::watch {
+namespace lockstep {
 
 class FrameEncoder {
  public:
@@ -60,4 +60,4 @@ class FrameDecoder {
   std::deque<Message> complete_;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -14,7 +14,7 @@
 #include "base/net/secret_file.h"
 #include "base/net/sockets.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 /// A denied process may be a stranger, who must not end the job. But if it was one of the job's
@@ -38,7 +38,7 @@ class Gathering {
       serve_sockets();
       if (deadline_.waited() >= next_heartbeat_) {
         next_heartbeat_ = deadline_.waited() + deadline_.silence_limit() / 8;
-        send_to_peers({Kind::kWaiting});
+        send_to_peers({MessageKind::kWaiting});
       }
     }
     return std::move(peers_);
@@ -83,7 +83,8 @@ class Gathering {
       Visitor& visitor =
           visitors_.emplace_back(Visitor{Channel(std::move(socket)), random_hex(16)});
       const std::string tag = sign(credentials_.job, Purpose::kTag, visitor.challenge);
-      visitor.channel.send(Message{Kind::kGreeting, {visitor.challenge, tag, secret_file_.name()}});
+      visitor.channel.send(
+          Message{MessageKind::kGreeting, {visitor.challenge, tag, secret_file_.name()}});
     }
   }
 
@@ -102,10 +103,10 @@ class Gathering {
     try {
       while (auto message = visitor.channel.pop()) {
         if (visitor.proven) {
-          if (message->kind == Kind::kHello) admit(visitor.channel, std::move(*message));
+          if (message->kind == MessageKind::kHello) admit(visitor.channel, std::move(*message));
           return false;
         }
-        visitor.proven = message->kind == Kind::kProofs && check_proofs(visitor, *message);
+        visitor.proven = message->kind == MessageKind::kProofs && check_proofs(visitor, *message);
         if (!visitor.proven) return false;
       }
     } catch (const ProtocolError&) {
@@ -127,10 +128,10 @@ class Gathering {
       if (std::ranges::none_of(proofs.fields, proves_key)) continue;
       if (!key.is_secret) warn_of_open_port(address);
       channel.trust();
-      channel.send(Message{Kind::kAccepted, {sign(key.text, Purpose::kListener, text)}});
+      channel.send(Message{MessageKind::kAccepted, {sign(key.text, Purpose::kListener, text)}});
       return true;
     }
-    channel.send(Message{Kind::kDenied});
+    channel.send(Message{MessageKind::kDenied});
     note_denial(address);
     return false;
   }
@@ -168,7 +169,7 @@ class Gathering {
     peer.channel.exchange();
     std::optional<Abort> reason;
     while (const auto message = peer.channel.pop()) {
-      if (message->kind == Kind::kAbort) reason = read_abort(*message);
+      if (message->kind == MessageKind::kAbort) reason = read_abort(*message);
     }
     if (!reason && !peer.channel.ended()) return true;
     if (const auto abort = roster_.leave(peer.hello, reason)) give_up(*abort);
@@ -216,4 +217,4 @@ std::vector<Peer> gather_peers(UniqueFd listener, const Credentials& credentials
   return Gathering(std::move(listener), credentials, roster, deadline).run();
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

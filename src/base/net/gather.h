@@ -8,7 +8,7 @@
 #include "base/net/deadline.h"
 
 /// The listener's side of a meeting, be it of ranks or of nodes. dialer.h has the other side.
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Whom a listener expects. Each peer is known by the kHello that it sent after the handshake.
 class Roster {
@@ -41,4 +41,4 @@ struct Peer {
 [[nodiscard]] std::vector<Peer> gather_peers(UniqueFd listener, const Credentials& credentials,
                                              Roster& roster, Deadline& deadline);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -9,7 +9,7 @@
 
 #include "base/net/sockets.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 std::string sign(const std::string& key, Purpose purpose, std::string_view text) {
   // The 3 is the protocol's version: builds that could not understand each other are strangers.
@@ -60,4 +60,4 @@ std::vector<int> ports_of_job(const std::string& job) {
   return ports;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -14,7 +14,7 @@
 ///
 /// T is the transcript. The tags keep a process from saying anything to another job, and let it
 /// tell that case from having no key in common.
-namespace lockstep::watch {
+namespace lockstep {
 
 enum class Purpose : char { kTag = 't', kCaller = 'c', kListener = 'l', kPorts = 'p' };
 
@@ -44,4 +44,4 @@ inline constexpr const char* kShareASecret =
 /// The ports that a job which was given none tries, in order.
 [[nodiscard]] std::vector<int> ports_of_job(const std::string& job);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 const std::string& Message::text(std::size_t index) const {
   if (index >= fields.size()) throw ProtocolError("a message lacks a field");
@@ -20,4 +20,4 @@ std::string Message::take(std::size_t index) {
   return std::move(fields[index]);
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

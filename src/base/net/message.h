@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// What a message is for, with its fields. Numbers travel as decimal text.
-enum class Kind : std::uint8_t {
+enum class MessageKind : std::uint8_t {
   // The handshake; see handshake.h.
   kGreeting = 1,
   kProofs,
@@ -24,7 +24,7 @@ enum class Kind : std::uint8_t {
   kNews,     ///< Whether a rank has failed, the stop signal, the attempt.
   kOutcome,  ///< A node's Outcome on its way to node 0, the job's on its way back.
   // Watchdog.
-  kHeartbeat,  ///< A Report.
+  kHeartbeat,  ///< A RankReport.
   kStop,       ///< The stop hint.
   kFailure,    ///< A Failure: a claim on its way to rank 0, the verdict on its way back.
   kTold,       ///< The verdict has arrived.
@@ -42,7 +42,7 @@ struct ProtocolError : std::runtime_error {
 };
 
 struct Message {
-  Kind kind = Kind::kWaiting;
+  MessageKind kind = MessageKind::kWaiting;
   std::vector<std::string> fields;
 
   // These throw ProtocolError if the field is missing or is no number.
@@ -62,4 +62,4 @@ using SharedMessage = std::shared_ptr<const Message>;
   return std::make_shared<const Message>(std::move(message));
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

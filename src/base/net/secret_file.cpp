@@ -9,7 +9,7 @@
 
 // A file holds its own name and then the secret. Someone who can write to the directory could
 // otherwise pass off another of the user's files, whose text they know, by renaming it.
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr std::string_view kSecretPrefix = ".lockstep-secret-";
@@ -83,4 +83,4 @@ std::string read_secret(const std::vector<Path>& directories, const std::string&
   return {};
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -4,7 +4,7 @@
 
 #include "base/os/files.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// A fresh secret, kept in a file that only this user can read for as long as this object lives.
 ///
@@ -35,4 +35,4 @@ class SecretFile {
 [[nodiscard]] std::string read_secret(const std::vector<Path>& directories,
                                       const std::string& name);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -15,7 +15,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
@@ -175,4 +175,4 @@ void allow_open_files(std::size_t count) {
   (void)::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

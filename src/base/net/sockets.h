@@ -6,7 +6,7 @@
 #include "base/os/unique_fd.h"
 
 /// TCP sockets, all non-blocking and closed on exec. Addresses are numeric text.
-namespace lockstep::watch {
+namespace lockstep {
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
@@ -45,4 +45,4 @@ struct Endpoint {
 /// Raises this process's limit of open files to `count`, as far as it may.
 void allow_open_files(std::size_t count);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

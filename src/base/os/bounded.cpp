@@ -42,7 +42,7 @@ bool finish_within(std::chrono::duration<double> limit, std::function<void()> wo
   std::packaged_task task(std::move(work));
   std::future<void> done = task.get_future();
   std::thread(std::move(task)).detach();
-  for (watch::RunningClock clock; clock.now() < limit;) {
+  for (RunningClock clock; clock.now() < limit;) {
     if (done.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) continue;
     done.get();
     return true;
@@ -63,7 +63,7 @@ void write_within(std::chrono::duration<double> limit, int fd, std::string_view 
     [[maybe_unused]] const auto written = ::write(fd, bytes.data(), bytes.size());
     return;
   }
-  for (watch::RunningClock clock; clock.now() < limit;) {
+  for (RunningClock clock; clock.now() < limit;) {
     if (::waitpid(child, nullptr, WNOHANG) != 0) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }

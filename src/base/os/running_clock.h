@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <chrono>
 
-namespace lockstep::watch {
+namespace lockstep {
 
 using Seconds = std::chrono::duration<double>;
 
@@ -23,4 +23,4 @@ class RunningClock {
   Seconds elapsed_{0};
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -1,5 +1,6 @@
 #include <lockstep/error.h>
 
+#include "base/net/sockets.h"
 #include "base/text.h"
 #include "cluster/launchers/launch.h"
 
@@ -140,8 +141,8 @@ void check_lone_world_size(Variables& vars, const LaunchRequest& request) {
   vars.refuse("WORLD_SIZE", "is set, but neither RANK nor NODE_RANK says which process this is");
 }
 
-bool is_loopback(const std::string& address) {
-  return address == "localhost" || address == "::1" || address.starts_with("127.");
+bool names_this_host(const std::string& address) {
+  return address == "localhost" || is_loopback(address);
 }
 
 }  // namespace
@@ -182,7 +183,7 @@ std::optional<Launch> detect_manual(Variables& vars, const LaunchContext& contex
   if (in_kubeflow_pod(vars) && address == "localhost" && launch.topology.rank == 0) {
     launch.topology.main_address = context.host;
   }
-  launch.one_host = is_loopback(address) && !in_pod && !has_node;
+  launch.one_host = names_this_host(address) && !in_pod && !has_node;
   return launch;
 }
 

@@ -9,7 +9,7 @@
 #include "cluster/link/protocol.h"
 #include "cluster/link/role.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 /// How long the last message to the ranks may take to be confirmed.
@@ -39,21 +39,22 @@ class Hub final : public Role {
   }
 
   void on_message(int sender, Message message) override {
-    if (message.kind == Kind::kTold) remaining_.erase(sender);
+    if (message.kind == MessageKind::kTold) remaining_.erase(sender);
     if (verdict_) return;
     switch (message.kind) {
-      case Kind::kFailure:
+      case MessageKind::kFailure:
         return condemn(read_failure(message));
-      case Kind::kStop:
+      case MessageKind::kStop:
         mailbox_.raise_stop_hint();
-        if (!std::exchange(stop_sent_, true)) peer_sockets_.send_to_all(share({Kind::kStop}));
+        if (!std::exchange(stop_sent_, true))
+          peer_sockets_.send_to_all(share({MessageKind::kStop}));
         return;
-      case Kind::kCall:
+      case MessageKind::kCall:
         return take_call(sender, read_call(std::move(message)));
-      case Kind::kPut:
+      case MessageKind::kPut:
         store_[message.text(0)] = message.take(1);
         return answer_requests(message.text(0));
-      case Kind::kGet:
+      case MessageKind::kGet:
         requests_[message.text(0)].push_back({sender, message.text(1)});
         return answer_requests(message.text(0));
       default:
@@ -121,7 +122,7 @@ class Hub final : public Role {
     const Operation operation = calls_[0].operation;
     if (operation == Operation::kScatter)
       return scatter(std::move(calls_.at(calls_[0].root).parts));
-    Message result{Kind::kResult};
+    Message result{MessageKind::kResult};
     if (operation == Operation::kBroadcast) {
       result.fields.push_back(std::move(calls_.at(calls_[0].root).bytes));
     } else if (operation == Operation::kFirstNonempty) {
@@ -132,7 +133,7 @@ class Hub final : public Role {
       for (Call& call : calls_) result.fields.push_back(std::move(call.bytes));
     }
     if (operation == Operation::kGather) {
-      peer_sockets_.send_to_all(share({Kind::kResult}));
+      peer_sockets_.send_to_all(share({MessageKind::kResult}));
       mailbox_.deliver(std::move(result));
       return;
     }
@@ -145,7 +146,7 @@ class Hub final : public Role {
 
   void scatter(std::vector<std::string> parts) {
     for (int rank = 0; rank < std::ssize(calls_); ++rank) {
-      answer(rank, {Kind::kResult, {std::move(parts.at(rank))}});
+      answer(rank, {MessageKind::kResult, {std::move(parts.at(rank))}});
     }
   }
 
@@ -161,7 +162,7 @@ class Hub final : public Role {
     const auto entry = store_.find(key);
     if (entry == store_.end()) return;
     for (const Request& request : requests_[key]) {
-      answer(request.rank, {Kind::kValue, {request.number, entry->second}});
+      answer(request.rank, {MessageKind::kValue, {request.number, entry->second}});
     }
     requests_.erase(key);
   }
@@ -186,4 +187,4 @@ std::unique_ptr<Role> make_hub(Situation& situation, PeerSockets& peer_sockets, 
   return std::make_unique<Hub>(situation, peer_sockets, mailbox);
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -15,9 +15,6 @@
 namespace lockstep {
 namespace {
 
-using watch::Kind;
-using watch::Operation;
-
 constexpr const char* kMembersKey = "lockstep/members";
 
 /// Threads that start while this lives have all signals blocked from their first instruction.
@@ -42,14 +39,14 @@ class SignalsBlocked {
 
 }  // namespace
 
-watch::Seconds time_to_record_failure(watch::Seconds timeout) {
-  return std::clamp(timeout, watch::Seconds{3}, watch::Seconds{45});
+Seconds time_to_record_failure(Seconds timeout) {
+  return std::clamp(timeout, Seconds{3}, Seconds{45});
 }
 
 struct JobLink::Impl {
   explicit Impl(LinkOptions link_options)
       : options(std::move(link_options)),
-        meeting(watch::meet(options)),
+        meeting(meet(options)),
         watchdog(std::in_place, options, meeting, rank_progress, mailbox) {
     const SignalsBlocked blocked;
     thread = std::thread([this] { keep_watch(); });
@@ -74,8 +71,8 @@ struct JobLink::Impl {
   }
 
   [[nodiscard]] Failure own_error(const std::string& cause, int exit_status) const {
-    return watch::own_error({options.rank, self().host, rank_progress.report()}, cause,
-                            exit_status);
+    return lockstep::own_error({options.rank, self().host, rank_progress.report()}, cause,
+                               exit_status);
   }
 
   [[nodiscard]] Failure unshared_error(const std::string& cause, int exit_status) const {
@@ -111,7 +108,7 @@ struct JobLink::Impl {
     return ending_thread.load() == std::this_thread::get_id();
   }
 
-  void post(watch::Message message, std::string_view name) {
+  void post(Message message, std::string_view name) {
     if (mailbox.post(std::move(message))) return;
     finished.wait(false);  // If the job has failed, the process ends meanwhile.
     throw Error(fmt::format("{} was called after the job had finished", name),
@@ -128,7 +125,7 @@ struct JobLink::Impl {
       return result;
     }
     rank_progress.enter_collective(name);
-    watch::Call call{operation, root, rank_progress.report(), std::move(bytes), std::move(parts)};
+    Call call{operation, root, rank_progress.report(), std::move(bytes), std::move(parts)};
     call.report.waiting_in = name;  // Even inside another engine's bracket.
     try {
       post(to_message(std::move(call)), name);
@@ -142,12 +139,12 @@ struct JobLink::Impl {
   }
 
   LinkOptions options;
-  watch::Meeting meeting;
+  Meeting meeting;
   std::once_flag fetching;
   std::vector<Member> fetched;  ///< Every rank, once a rank other than 0 has asked.
-  watch::RankProgress rank_progress;
-  watch::Mailbox mailbox;
-  std::optional<watch::Watchdog> watchdog;
+  RankProgress rank_progress;
+  Mailbox mailbox;
+  std::optional<Watchdog> watchdog;
   std::atomic<std::int64_t> requests = 0;
   std::atomic<bool> finished = false;  ///< The watchdog has ended with no failure.
   std::atomic<std::thread::id> ending_thread;
@@ -155,7 +152,7 @@ struct JobLink::Impl {
 };
 
 JobLink::JobLink(LinkOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {
-  if (rank() == 0) put(kMembersKey, watch::encode_members(members()));
+  if (rank() == 0) put(kMembersKey, encode_members(members()));
 }
 
 JobLink::~JobLink() {
@@ -176,8 +173,7 @@ const std::string& JobLink::local_address() const { return impl_->meeting.local_
 
 const std::vector<Member>& JobLink::members() {
   if (rank() == 0) return impl_->meeting.members;
-  std::call_once(impl_->fetching,
-                 [this] { impl_->fetched = watch::decode_members(get(kMembersKey)); });
+  std::call_once(impl_->fetching, [this] { impl_->fetched = decode_members(get(kMembersKey)); });
   return impl_->fetched;
 }
 
@@ -221,14 +217,14 @@ std::string JobLink::decide_by_node(std::string_view name, std::string bytes,
 }
 
 void JobLink::put(const std::string& key, std::string value) {
-  watch::Message message{Kind::kPut, {key}};
+  Message message{MessageKind::kPut, {key}};
   message.fields.push_back(std::move(value));
   impl_->post(std::move(message), "put()");
 }
 
 std::string JobLink::get(const std::string& key) {
   const std::int64_t request = ++impl_->requests;
-  impl_->post({Kind::kGet, {key, std::to_string(request)}}, "get()");
+  impl_->post({MessageKind::kGet, {key, std::to_string(request)}}, "get()");
   impl_->rank_progress.add_key_waiter(+1);
   std::string value = impl_->mailbox.await_value(request);
   impl_->rank_progress.add_key_waiter(-1);
@@ -244,14 +240,14 @@ void JobLink::enter_collective(const char* name) { impl_->rank_progress.enter_co
 void JobLink::leave_collective() { impl_->rank_progress.leave_collective(); }
 
 void JobLink::hint_stop() {
-  if (impl_->mailbox.raise_stop_hint()) (void)impl_->mailbox.post({Kind::kStop});
+  if (impl_->mailbox.raise_stop_hint()) (void)impl_->mailbox.post({MessageKind::kStop});
 }
 
 bool JobLink::stop_hinted() const { return impl_->mailbox.stop_hinted(); }
 
 void JobLink::fail(const std::string& cause, int exit_status) {
   if (impl_->inside_on_failure()) std::_Exit(exit_status);
-  if (impl_->mailbox.post(watch::to_message(impl_->own_error(cause, exit_status)))) await_exit();
+  if (impl_->mailbox.post(to_message(impl_->own_error(cause, exit_status)))) await_exit();
   // The watchdog has ended. If it did so with a failure, that is the earlier cause.
   impl_->finished.wait(false);
   impl_->end_process(impl_->unshared_error(cause, exit_status));

@@ -37,7 +37,7 @@ struct Failure {
 struct LinkOptions {
   int rank = 0;
   int world_size = 1;
-  watch::Credentials credentials;
+  Credentials credentials;
   std::string fingerprint;  ///< Lines of "name=value" on which all ranks must agree.
   std::string node_hint;    ///< Ranks whose hints differ are on different nodes, even on one host.
   bool single_node = true;  ///< Listen on loopback alone.

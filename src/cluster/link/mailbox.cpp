@@ -3,7 +3,7 @@
 #include <lockstep/error.h>
 #include <sys/eventfd.h>
 
-namespace lockstep::watch {
+namespace lockstep {
 
 Mailbox::Mailbox() : doorbell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!doorbell_) {
@@ -55,7 +55,7 @@ std::vector<Message> Mailbox::collect() {
 void Mailbox::deliver(Message message) {
   {
     const std::scoped_lock lock(mutex_);
-    if (message.kind == Kind::kValue) {
+    if (message.kind == MessageKind::kValue) {
       values_[message.number(0)] = message.take(1);
     } else {
       result_ = std::move(message);
@@ -72,4 +72,4 @@ void Mailbox::deliver(SharedMessage result) {
   delivered_.notify_all();
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -8,7 +8,7 @@
 #include "base/net/message.h"
 #include "base/os/unique_fd.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Carries messages between a rank's threads and its watchdog. Thread-safe.
 class Mailbox {
@@ -52,4 +52,4 @@ class Mailbox {
   std::map<std::int64_t, std::string> values_;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -8,7 +8,7 @@
 
 #include "base/net/sockets.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr int kDoorbellId = -1;
@@ -84,4 +84,4 @@ std::vector<PeerSockets::Arrival> PeerSockets::wait(Seconds longest) {
   return arrivals;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

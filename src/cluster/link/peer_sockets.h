@@ -4,7 +4,7 @@
 #include "base/net/channel.h"
 #include "base/os/running_clock.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// The watchdog's sockets, by the peer's rank. A wait costs nothing for the quiet ones.
 class PeerSockets {
@@ -37,4 +37,4 @@ class PeerSockets {
   std::vector<Arrival> early_;  ///< What came on the heels of the rendezvous.
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 using std::to_string;
@@ -25,7 +25,7 @@ Member member_at(const Message& message, std::size_t at) {
 }  // namespace
 
 Message to_message(const Hello& hello) {
-  return {Kind::kHello,
+  return {MessageKind::kHello,
           {to_string(hello.rank), to_string(hello.world_size), hello.host, to_string(hello.pid),
            hello.node_key, hello.fingerprint}};
 }
@@ -37,7 +37,7 @@ Hello read_hello(const Message& message) {
 
 Message to_message(const Welcome& welcome) {
   Message message{
-      Kind::kWelcome,
+      MessageKind::kWelcome,
       {to_string(welcome.node_count), to_string(welcome.node_size), welcome.local_address}};
   append(message, welcome.main);
   append(message, welcome.self);
@@ -49,21 +49,21 @@ Welcome read_welcome(const Message& message) {
           message.integer(1), message.text(2)};
 }
 
-Message to_message(const Report& report) {
-  return {Kind::kHeartbeat,
+Message to_message(const RankReport& report) {
+  return {MessageKind::kHeartbeat,
           {to_string(report.step), report.phase, report.timed ? "1" : "0",
            to_string(std::chrono::duration_cast<Milliseconds>(report.idle).count()),
            report.waiting_in, to_string(report.sequence)}};
 }
 
-Report read_report(const Message& message) {
+RankReport read_report(const Message& message) {
   return {message.number(0),      message.text(1),
           message.number(2) != 0, Milliseconds(message.number(3)),
           message.text(4),        message.number(5)};
 }
 
 Message to_message(const Failure& failure) {
-  Message message{Kind::kFailure,
+  Message message{MessageKind::kFailure,
                   {failure.message, to_string(failure.exit_status),
                    to_string(failure.silent_rank.value_or(-1))}};
   append(message, failure.silent);
@@ -79,7 +79,7 @@ Failure read_failure(const Message& message) {
 
 Message to_message(Call call) {
   Message message = to_message(call.report);
-  message.kind = Kind::kCall;
+  message.kind = MessageKind::kCall;
   message.fields.push_back(to_string(static_cast<int>(call.operation)));
   message.fields.push_back(to_string(call.root));
   message.fields.push_back(std::move(call.bytes));
@@ -115,4 +115,4 @@ std::vector<Member> decode_members(std::string_view bytes) {
   return members;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -3,7 +3,7 @@
 #include "cluster/link/stall_diagnosis.h"
 
 /// The messages that have more than a field or two. Reading one throws ProtocolError.
-namespace lockstep::watch {
+namespace lockstep {
 
 /// How a rank introduces itself, after the handshake.
 struct Hello {
@@ -38,20 +38,20 @@ enum class Operation : std::uint8_t {
 struct Call {
   Operation operation = Operation::kBarrier;
   int root = 0;
-  Report report;  ///< Has the collective's name and sequence number.
+  RankReport report;  ///< Has the collective's name and sequence number.
   std::string bytes;
   std::vector<std::string> parts{};  ///< Of the root of a scatter: one for each rank.
 };
 
 [[nodiscard]] Message to_message(const Hello& hello);
 [[nodiscard]] Message to_message(const Welcome& welcome);
-[[nodiscard]] Message to_message(const Report& report);
+[[nodiscard]] Message to_message(const RankReport& report);
 [[nodiscard]] Message to_message(const Failure& failure);
 [[nodiscard]] Message to_message(Call call);
 
 [[nodiscard]] Hello read_hello(const Message& message);
 [[nodiscard]] Welcome read_welcome(const Message& message);
-[[nodiscard]] Report read_report(const Message& message);
+[[nodiscard]] RankReport read_report(const Message& message);
 [[nodiscard]] Failure read_failure(const Message& message);
 [[nodiscard]] Call read_call(Message message);
 /// Of a kCall message, without taking it apart.
@@ -61,4 +61,4 @@ struct Call {
 [[nodiscard]] std::string encode_members(const std::vector<Member>& members);
 [[nodiscard]] std::vector<Member> decode_members(std::string_view bytes);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -5,7 +5,7 @@
 
 #include "cluster/link/stall_diagnosis.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Where this rank is. Its threads write here, cheaply, and the watchdog reads. Thread-safe.
 class RankProgress {
@@ -46,9 +46,9 @@ class RankProgress {
   [[nodiscard]] std::uint64_t progress() const { return progress_.load(std::memory_order_relaxed); }
 
   /// All but `idle`, which only the watchdog's clock can tell.
-  [[nodiscard]] Report report() const {
+  [[nodiscard]] RankReport report() const {
     const std::scoped_lock lock(mutex_);
-    Report report{.step = step_, .phase = phase_, .timed = timed_};
+    RankReport report{.step = step_, .phase = phase_, .timed = timed_};
     if (depth_ > 0) {
       report.waiting_in = collective_;
       report.sequence = sequence_;
@@ -70,4 +70,4 @@ class RankProgress {
   std::atomic<std::uint64_t> progress_ = 0;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -5,7 +5,7 @@
 #include "cluster/link/peer_sockets.h"
 #include "cluster/link/stall_diagnosis.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// What the watchdog keeps up to date for its role. Only the watchdog's thread touches it.
 struct Situation {
@@ -38,4 +38,4 @@ class Role {
 [[nodiscard]] std::unique_ptr<Role> make_hub(Situation&, PeerSockets&, Mailbox&);
 [[nodiscard]] std::unique_ptr<Role> make_spoke(Situation&, PeerSockets&, Mailbox&);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -2,7 +2,7 @@
 #include "cluster/link/protocol.h"
 #include "cluster/link/role.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 /// How long a rank that knows of a failure waits for rank 0. Launchers kill all ranks as soon as
@@ -47,20 +47,22 @@ class Spoke final : public Role {
 
  private:
   void to_hub(Message message) {
-    if (message.kind == Kind::kFailure) conclude(read_failure(message));
-    if (message.kind == Kind::kCall) finishing_ = operation_of(message) == Operation::kFinish;
+    if (message.kind == MessageKind::kFailure) conclude(read_failure(message));
+    if (message.kind == MessageKind::kCall)
+      finishing_ = operation_of(message) == Operation::kFinish;
     peer_sockets_.send(0, share(std::move(message)));
   }
 
   void from_hub(Message message) {
-    if (message.kind == Kind::kFailure) {
+    if (message.kind == MessageKind::kFailure) {
       failure_ = read_failure(message);  // It may know of an earlier cause than this rank's own.
       leave_by_ = situation_.now + kLinger;
-      peer_sockets_.send(0, share({Kind::kTold}));
-    } else if (message.kind == Kind::kStop) {
+      peer_sockets_.send(0, share({MessageKind::kTold}));
+    } else if (message.kind == MessageKind::kStop) {
       mailbox_.raise_stop_hint();
-    } else if (!failure_ && (message.kind == Kind::kResult || message.kind == Kind::kValue)) {
-      if (finishing_ && message.kind == Kind::kResult) done_ = true;
+    } else if (!failure_ &&
+               (message.kind == MessageKind::kResult || message.kind == MessageKind::kValue)) {
+      if (finishing_ && message.kind == MessageKind::kResult) done_ = true;
       mailbox_.deliver(std::move(message));
     }
   }
@@ -89,4 +91,4 @@ std::unique_ptr<Role> make_spoke(Situation& situation, PeerSockets& peer_sockets
   return std::make_unique<Spoke>(situation, peer_sockets, mailbox);
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 using Ranks = std::vector<RankView>;
@@ -183,4 +183,4 @@ Failure different_collectives(const Ranks& ranks) {
                   doings(ranks))};
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -7,10 +7,10 @@
 #include "cluster/link/job_link.h"
 
 /// Whether the job has failed, and what to tell the user. All pure functions.
-namespace lockstep::watch {
+namespace lockstep {
 
 /// What a rank says of itself in a heartbeat.
-struct Report {
+struct RankReport {
   std::int64_t step = 0;
   std::string phase = "start-up";
   bool timed = false;
@@ -23,7 +23,7 @@ struct Report {
 struct RankView {
   int rank = 0;
   std::string host;
-  Report report;        ///< The last that came.
+  RankReport report;    ///< The last that came.
   Seconds heard_at{0};  ///< When bytes last came.
 };
 
@@ -46,4 +46,4 @@ struct RankView {
 [[nodiscard]] Failure unexpected_end(const RankView& rank, const RankView& observer);
 [[nodiscard]] Failure different_collectives(const std::vector<RankView>& ranks);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

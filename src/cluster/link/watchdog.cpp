@@ -4,7 +4,7 @@
 
 #include "base/last_words.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr Seconds kTick{0.1};
@@ -40,7 +40,7 @@ std::optional<Failure> Watchdog::run() {
   mailbox_.close();
   for (Message& message : mailbox_.collect()) {
     // A thread that has posted a failure counts on the watchdog to end the process.
-    if (message.kind == Kind::kFailure) role_->on_message(options_.rank, std::move(message));
+    if (message.kind == MessageKind::kFailure) role_->on_message(options_.rank, std::move(message));
   }
   return role_->failure();
 }
@@ -79,7 +79,7 @@ void Watchdog::take(PeerSockets::Arrival arrival) {
   peer.heard_at = situation_.now;
   if (arrival.in_transfer) rank_progress_.note_progress();
   for (Message& message : arrival.messages) {
-    if (message.kind == Kind::kHeartbeat) {
+    if (message.kind == MessageKind::kHeartbeat) {
       peer.report = read_report(message);
     } else {
       role_->on_message(arrival.rank, std::move(message));
@@ -90,7 +90,7 @@ void Watchdog::take(PeerSockets::Arrival arrival) {
 
 void Watchdog::poll_callbacks() {
   if (options_.stop_signal && options_.stop_signal() != 0 && mailbox_.raise_stop_hint()) {
-    role_->on_message(options_.rank, {Kind::kStop});
+    role_->on_message(options_.rank, {MessageKind::kStop});
   }
   if (!options_.pending_crash || role_->failure()) return;
   if (const auto crash = options_.pending_crash()) {
@@ -109,4 +109,4 @@ void Watchdog::watch_console() {
   role_->on_message(options_.rank, to_message(own_error(situation_.self(), cause, 1)));
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -3,7 +3,7 @@
 #include "cluster/link/role.h"
 #include "cluster/rendezvous/rendezvous.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// The loop of a rank's watchdog thread: sockets, heartbeats and the clock. Its Role decides.
 class Watchdog {
@@ -37,4 +37,4 @@ class Watchdog {
   Seconds write_seen_at_{0};
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -12,6 +12,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "base/net/sockets.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -20,9 +21,6 @@ namespace {
 using Interfaces = std::vector<NetworkInterface>;
 
 bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
-bool is_loopback(const std::string& address) {
-  return address.starts_with("127.") || address == "::1";
-}
 bool is_link_local(const std::string& address) {
   return address.starts_with("fe80:") || address.starts_with("169.254.");
 }

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "cluster/rendezvous/admission.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 // A notice is the port, then the addresses, one to a line; or this and the reason for having none.
@@ -171,4 +171,4 @@ std::string AddressBook::describe() const {
   return places.empty() ? "no address was given" : join(places, "; ");
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

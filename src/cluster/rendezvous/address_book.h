@@ -7,7 +7,7 @@
 #include "cluster/link/job_link.h"
 #include "cluster/rendezvous/host_search.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Rank 0's side: tells ranks on other nodes where it listens, for as long as this object lives.
 /// The directory for that, in which the job's secret is kept too, exists for at least as long.
@@ -55,4 +55,4 @@ class AddressBook {
   std::vector<Endpoint> endpoints_;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

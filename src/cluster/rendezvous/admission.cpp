@@ -9,7 +9,7 @@
 #include "base/net/sockets.h"
 #include "base/text.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr int kBadUsage = 2;
@@ -78,4 +78,4 @@ std::vector<Member> assign_nodes(const std::vector<Hello>& ranks) {
   return members;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

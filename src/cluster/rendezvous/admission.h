@@ -7,7 +7,7 @@
 #include "cluster/link/protocol.h"
 
 /// Who may join a job, and where it meets. All pure functions.
-namespace lockstep::watch {
+namespace lockstep {
 
 /// The ports that rank 0 tries, in order.
 [[nodiscard]] std::vector<int> candidate_ports(const LinkOptions& options);
@@ -21,4 +21,4 @@ namespace lockstep::watch {
 /// Groups ranks, given in rank order, into nodes.
 [[nodiscard]] std::vector<Member> assign_nodes(const std::vector<Hello>& ranks);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

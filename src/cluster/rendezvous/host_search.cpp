@@ -5,7 +5,7 @@
 
 #include "base/net/sockets.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 const std::vector<std::string>& HostSearch::addresses(Seconds now) {
   constexpr std::size_t kHostsAtOnce = 16;
@@ -31,4 +31,4 @@ const std::vector<std::string>& HostSearch::addresses(Seconds now) {
   return addresses_;
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -5,7 +5,7 @@
 
 #include "base/os/running_clock.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// Goes round the hosts that rank 0 may be on, a few at a time, so that a large job floods neither
 /// its name server nor its nodes.
@@ -25,4 +25,4 @@ class HostSearch {
   std::vector<std::string> addresses_;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -49,8 +49,8 @@ bool in_batch_job(const Environment& env) {
                        "FLUX_JOB_ID", "SGE_JOB_SPOOL_DIR"});
 }
 
-watch::Credentials job_credentials(std::string job, const Environment& env, const Path& directory) {
-  watch::Credentials credentials{.job = std::move(job), .started_together = in_batch_job(env)};
+Credentials job_credentials(std::string job, const Environment& env, const Path& directory) {
+  Credentials credentials{.job = std::move(job), .started_together = in_batch_job(env)};
   if (std::string token = variable(env, kJobTokenVariable); !token.empty()) {
     credentials.secrets.push_back(std::move(token));
     return credentials;

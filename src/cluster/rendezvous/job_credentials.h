@@ -18,7 +18,7 @@ inline constexpr const char* kJobTokenVariable = "LOCKSTEP_JOB_TOKEN";
 /// How the processes of `job` are to know each other: by LOCKSTEP_JOB_TOKEN alone if it is set,
 /// else by whatever needs no set-up. `directory` is one that they may share besides the home, or
 /// empty. Makes ~/.lockstep if that is needed and possible.
-[[nodiscard]] watch::Credentials job_credentials(std::string job, const Environment& env,
-                                                 const Path& directory);
+[[nodiscard]] Credentials job_credentials(std::string job, const Environment& env,
+                                          const Path& directory);
 
 }  // namespace lockstep

@@ -18,7 +18,7 @@
 #include "base/text.h"
 #include "cluster/rendezvous/address_book.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 /// Host names repeat across machines and containers; the boot id and pid namespace do not.
@@ -214,4 +214,4 @@ Meeting meet(const LinkOptions& options) {
   return (options.rank == 0 ? host_meeting : join_meeting)(options, self, deadline);
 }
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -5,7 +5,7 @@
 #include "base/net/channel.h"
 #include "cluster/rendezvous/admission.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// What a rank has once all have met.
 struct Meeting {
@@ -21,4 +21,4 @@ struct Meeting {
 /// Returns when all ranks have arrived. Throws UsageError, Error or Stopped if they cannot.
 [[nodiscard]] Meeting meet(const LinkOptions& options);
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

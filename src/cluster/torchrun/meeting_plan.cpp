@@ -146,7 +146,7 @@ void take_defaults_from_srun(const Topology& srun, bool c10d, Address& address, 
   }
   if (!address.host && !address.port) {
     address.port = srun.main_port;
-    if (!address.port) plan.ports = watch::ports_of_job("nodes of " + srun.launch_id);
+    if (!address.port) plan.ports = ports_of_job("nodes of " + srun.launch_id);
     if (plan.job.empty()) plan.job = srun.launch_id;
   }
   if (!address.host) address.host = srun.main_address;

@@ -14,13 +14,10 @@
 namespace lockstep {
 namespace {
 
-using watch::Kind;
-using watch::Message;
-
 constexpr int kHere = -1;
 
 Message to_message(const Outcome& outcome) {
-  return {Kind::kOutcome,
+  return {MessageKind::kOutcome,
           {std::to_string(static_cast<int>(outcome.ending)), std::to_string(outcome.exit_status),
            outcome.may_restart ? "1" : "0", outcome.message}};
 }
@@ -33,7 +30,7 @@ Outcome read_outcome(const Message& message) {
 }
 
 Message to_message(const NodePlace& place) {
-  return {Kind::kPlace,
+  return {MessageKind::kPlace,
           {std::to_string(place.node_rank), std::to_string(place.first_rank),
            std::to_string(place.world_size), place.master_address,
            std::to_string(place.master_port), place.run_id, place.job_token}};
@@ -54,7 +51,7 @@ NodeGroup::NodeGroup(const RunPlan& plan)
 // Node 0 lets the others hang up first: closing a socket with unread bytes can destroy its verdict.
 NodeGroup::~NodeGroup() {
   if (!is_hub_ || attempt_ == 0) return;
-  const watch::Seconds deadline = clock_.now() + watch::Seconds(1);
+  const Seconds deadline = clock_.now() + Seconds(1);
   const auto has_hung_up = [](const Peer& peer) { return peer.node.channel.ended(); };
   while (!std::ranges::all_of(peers_, has_hung_up) && clock_.now() < deadline) {
     wait_for_peers(-1);
@@ -84,9 +81,9 @@ NodePlace NodeGroup::begin_attempt(SignalInbox& signals) {
 
 int NodeGroup::choose_master_port() const {
   const MeetingPlan& meeting = plan_.meeting;
-  const std::string address = meeting.master_address == watch::kLoopback ? watch::kLoopback : "";
-  const UniqueFd probe = watch::listen_at({address, meeting.master_port.value_or(0)});
-  if (probe) return watch::local_endpoint(probe.get()).port;
+  const std::string address = meeting.master_address == kLoopback ? kLoopback : "";
+  const UniqueFd probe = listen_at({address, meeting.master_port.value_or(0)});
+  if (probe) return local_endpoint(probe.get()).port;
   const std::string reason = std::generic_category().message(errno);
   throw Error(
       fmt::format("rank 0 cannot listen on port {}: {}", meeting.master_port.value_or(0), reason),
@@ -125,23 +122,23 @@ void NodeGroup::spread(const News& news, int from_node) {
   if (new_stop) news_.stop_signal = news.stop_signal;
   if ((new_failure || new_stop) && (is_hub_ || from_node == kHere)) {
     send_to_all(
-        {Kind::kNews,
+        {MessageKind::kNews,
          {new_failure ? "1" : "0", std::to_string(news_.stop_signal), std::to_string(attempt_)}});
   }
 }
 
 void NodeGroup::handle(Peer& peer, const Message& message) {
-  if (message.kind == Kind::kNews) {
+  if (message.kind == MessageKind::kNews) {
     // A failure belongs to one attempt, and word of it may cross with the verdict.
     spread({message.integer(0) == 1 && message.integer(2) == attempt_, message.integer(1)},
            peer.node.node_rank);
-  } else if (message.kind == Kind::kOutcome && is_hub_) {
+  } else if (message.kind == MessageKind::kOutcome && is_hub_) {
     peer.outcome = read_outcome(message);
-  } else if (message.kind == Kind::kOutcome) {
+  } else if (message.kind == MessageKind::kOutcome) {
     verdict_ = read_outcome(message);
     news_.failed = false;
     ++attempt_;
-  } else if (message.kind == Kind::kPlace && !is_hub_) {
+  } else if (message.kind == MessageKind::kPlace && !is_hub_) {
     place_ = read_place(message);
   }
 }
@@ -157,8 +154,8 @@ void NodeGroup::lose(Peer& peer, const std::string& how) {
 }
 
 void NodeGroup::serve_peers() {
-  const watch::Seconds now = clock_.now();
-  const watch::Seconds limit = plan_.meeting.silence_limit;
+  const Seconds now = clock_.now();
+  const Seconds limit = plan_.meeting.silence_limit;
   for (Peer& peer : peers_) {
     if (peer.lost) continue;
     if (peer.node.channel.exchange()) peer.last_heard = now;
@@ -169,9 +166,9 @@ void NodeGroup::serve_peers() {
       lose(peer, fmt::format("has been silent for {:g} s", limit.count()));
     }
   }
-  if (now - last_beat_ > watch::Seconds(0.5)) {
+  if (now - last_beat_ > Seconds(0.5)) {
     last_beat_ = now;
-    send_to_all({Kind::kHeartbeat});
+    send_to_all({MessageKind::kHeartbeat});
   }
 }
 
@@ -207,7 +204,7 @@ Outcome NodeGroup::pick_outcome(const Outcome& here) const {
 }
 
 Outcome NodeGroup::agree(const Outcome& here, SignalInbox& signals) {
-  const watch::Seconds start = clock_.now();
+  const Seconds start = clock_.now();
   const auto tell_and_hear = [&] {
     const bool is_cause = here.ending != Ending::kEcho || clock_.now() - start > kEchoPatience;
     exchange({here.failed() && is_cause, signals.stop_signal()});

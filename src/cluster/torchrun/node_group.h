@@ -29,7 +29,7 @@ class NodeGroup final : public OtherNodes {
  private:
   struct Peer {
     PeerNode node;
-    watch::Seconds last_heard{};
+    Seconds last_heard{};
     std::optional<Outcome> outcome{};
     bool lost = false;
   };
@@ -37,12 +37,12 @@ class NodeGroup final : public OtherNodes {
   NodePlace hand_out_places();
   [[nodiscard]] int choose_master_port() const;
   void serve_peers();
-  void handle(Peer& peer, const watch::Message& message);
+  void handle(Peer& peer, const Message& message);
   void lose(Peer& peer, const std::string& how);
   void spread(const News& news, int from_node);
   void wait_for_peers(int also_fd) const;
   void wait(SignalInbox& signals);
-  void send_to_all(const watch::Message& message);
+  void send_to_all(const Message& message);
   [[nodiscard]] Outcome pick_outcome(const Outcome& here) const;
 
   const RunPlan& plan_;
@@ -51,8 +51,8 @@ class NodeGroup final : public OtherNodes {
   bool met_ = false;
   bool is_hub_ = true;
   std::vector<Peer> peers_;
-  watch::RunningClock clock_;
-  watch::Seconds last_beat_{};
+  RunningClock clock_;
+  Seconds last_beat_{};
 
   int attempt_ = 0;
   News news_;

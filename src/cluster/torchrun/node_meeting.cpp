@@ -18,10 +18,6 @@
 namespace lockstep {
 namespace {
 
-using watch::Abort;
-using watch::Message;
-using watch::Seconds;
-
 constexpr int kUnnumbered = -1;
 
 struct NodeHello {
@@ -35,7 +31,7 @@ struct NodeHello {
 
 Message to_message(const NodeHello& hello) {
   using std::to_string;
-  return {watch::Kind::kHello,
+  return {MessageKind::kHello,
           {to_string(hello.nodes), to_string(hello.max_restarts), to_string(hello.node_rank),
            to_string(hello.ranks), hello.host}};
 }
@@ -51,7 +47,7 @@ Abort gave_up(Seconds waited, const std::string& waiting_for) {
           "is in the way; --rdzv-conf join_timeout=SECONDS allows longer"};
 }
 
-class NodeRoster final : public watch::Roster {
+class NodeRoster final : public Roster {
  public:
   NodeRoster(const NodeHello& self, std::string where) : arrived_{self}, where_(std::move(where)) {}
 
@@ -123,18 +119,18 @@ std::string describe_place(const MeetingPlan& plan, int port) {
 /// No socket if this node is not to be node 0.
 UniqueFd try_to_listen(const MeetingPlan& plan, const std::vector<std::string>& addresses) {
   const auto is_own = [](const std::string& address) {
-    return static_cast<bool>(watch::listen_at({address}));
+    return static_cast<bool>(listen_at({address}));
   };
   const bool must = plan.node_rank ? plan.node_rank == 0 : plan.is_host == true;
   const bool may = !plan.node_rank && !plan.is_host &&
                    (plan.host == host_name() || std::ranges::any_of(addresses, is_own));
   if (!must && !may) return {};
   // A host's own name may stand for a loopback address there, and for a real one elsewhere.
-  const bool names_loopback = !addresses.empty() && watch::is_loopback(addresses.front()) &&
-                              (plan.host == "localhost" || watch::numeric_address(plan.host));
+  const bool names_loopback = !addresses.empty() && is_loopback(addresses.front()) &&
+                              (plan.host == "localhost" || numeric_address(plan.host));
   int error = 0;
   for (const int port : plan.ports) {
-    UniqueFd listener = watch::listen_at({names_loopback ? addresses.front() : "", port});
+    UniqueFd listener = listen_at({names_loopback ? addresses.front() : "", port});
     if (listener) return listener;
     error = errno;
   }
@@ -146,11 +142,11 @@ UniqueFd try_to_listen(const MeetingPlan& plan, const std::vector<std::string>& 
 }
 
 /// Nodes with no number go by host name, so that a rerun gives each host the same ranks.
-NodeMeeting welcome_nodes(std::vector<watch::Peer> peers) {
+NodeMeeting welcome_nodes(std::vector<Peer> peers) {
   NodeMeeting meeting;
-  for (watch::Peer& peer : peers) {
+  for (Peer& peer : peers) {
     const NodeHello hello = read_node_hello(peer.hello);
-    peer.channel.send(Message{watch::Kind::kWelcome, {host_name()}});
+    peer.channel.send(Message{MessageKind::kWelcome, {host_name()}});
     meeting.peers.push_back({std::move(peer.channel), hello.node_rank, hello.host, hello.ranks});
   }
   std::ranges::sort(meeting.peers, {},
@@ -160,7 +156,7 @@ NodeMeeting welcome_nodes(std::vector<watch::Peer> peers) {
   return meeting;
 }
 
-std::string describe_hub(const MeetingPlan& plan, const watch::Dialer& dialer) {
+std::string describe_hub(const MeetingPlan& plan, const Dialer& dialer) {
   if (dialer.probes().empty()) return "node 0, but no host is named " + plan.host;
   const bool taken = dialer.probes().front().stranger_since().has_value();
   return fmt::format("node 0 at {}{}", describe_place(plan, plan.ports.front()),
@@ -184,18 +180,18 @@ NodeMeeting meet_nodes(const RunPlan& run, SignalInbox& signals) {
   const NodeHello self{plan.nodes, run.max_restarts, plan.node_rank.value_or(kUnnumbered),
                        static_cast<int>(run.ranks.size()), host_name()};
   // There is no run directory here, but a batch job's nodes share the one that it was sent from.
-  const watch::Credentials credentials =
+  const Credentials credentials =
       job_credentials("nodes of " + plan.job, env, in_batch_job(env) ? "." : "");
-  watch::Deadline deadline(plan.join_timeout, plan.silence_limit,
-                           [&](Seconds /*waited*/) { return stop_request(signals); });
-  watch::Dialer dialer(credentials, deadline);
-  std::vector<watch::Endpoint> endpoints;
+  Deadline deadline(plan.join_timeout, plan.silence_limit,
+                    [&](Seconds /*waited*/) { return stop_request(signals); });
+  Dialer dialer(credentials, deadline);
+  std::vector<Endpoint> endpoints;
   for (Seconds next_lookup{0};;) {
     if (deadline.waited() >= next_lookup) {
       next_lookup = deadline.waited() + Seconds{1};
-      const std::vector<std::string> addresses = watch::resolve(plan.host);
+      const std::vector<std::string> addresses = resolve(plan.host);
       if (UniqueFd listener = try_to_listen(plan, addresses)) {
-        NodeRoster roster(self, describe_place(plan, watch::local_endpoint(listener.get()).port));
+        NodeRoster roster(self, describe_place(plan, local_endpoint(listener.get()).port));
         return welcome_nodes(gather_peers(std::move(listener), credentials, roster, deadline));
       }
       endpoints.clear();

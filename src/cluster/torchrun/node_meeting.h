@@ -9,7 +9,7 @@
 namespace lockstep {
 
 struct PeerNode {
-  watch::Channel channel;
+  Channel channel;
   int node_rank = 0;
   std::string host;
   int ranks = 0;  ///< Known to node 0 alone.

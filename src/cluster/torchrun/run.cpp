@@ -57,7 +57,7 @@ int count_gpus(const Environment& env, const Path& devices) {
 
 int run_job(const RunPlan& plan) {
   for (const std::string& warning : plan.meeting.warnings) console::warn(warning);
-  watch::allow_open_files(8 * plan.ranks.size() + 256);
+  allow_open_files(8 * plan.ranks.size() + 256);
   NodeGroup nodes(plan);
   Path logs;
   const auto ranks = [&](int attempt, SignalInbox& signals) {

@@ -21,8 +21,8 @@ std::string timestamp() {
 
 }  // namespace
 
-watch::Credentials rank_credentials(const LaunchPlan& plan, const Environment& env,
-                                    const Path& directory) {
+Credentials rank_credentials(const LaunchPlan& plan, const Environment& env,
+                             const Path& directory) {
   if (plan.topology.world_size == 1) return {};
   const std::string& launch_id = plan.topology.launch_id;
   const std::string launch = launch_id.empty() ? join(command_line(), " ") : launch_id;

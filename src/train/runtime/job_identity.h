@@ -10,8 +10,8 @@
 namespace lockstep {
 
 /// How the ranks of this start of this job know each other. `directory` is the run's.
-[[nodiscard]] watch::Credentials rank_credentials(const LaunchPlan& plan, const Environment& env,
-                                                  const Path& directory);
+[[nodiscard]] Credentials rank_credentials(const LaunchPlan& plan, const Environment& env,
+                                           const Path& directory);
 
 /// The options on which all ranks must agree, a line each. Paths and resources may differ by host.
 [[nodiscard]] std::string options_fingerprint(const Settings& settings);

@@ -6,7 +6,7 @@
 
 #include "base/net/handshake.h"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 TEST(Admission, PicksEightPortsFromTheJobsId) {
@@ -60,4 +60,4 @@ TEST(Admission, NamesBothSidesOfARefusal) {
 }
 
 }  // namespace
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -5,14 +5,15 @@
 #include <algorithm>
 #include <random>
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
-bool is_data(const Message& message) { return message.kind >= Kind::kCall; }
+bool is_data(const Message& message) { return message.kind >= MessageKind::kCall; }
 
 Message random_message(std::mt19937& random) {
   constexpr std::array<std::size_t, 8> kSizes{0, 1, 9, 300, 65535, 65536, 65537, 131072};
-  Message message{static_cast<Kind>(1 + random() % static_cast<unsigned>(Kind::kValue))};
+  Message message{
+      static_cast<MessageKind>(1 + random() % static_cast<unsigned>(MessageKind::kValue))};
   for (auto count = random() % 4; count > 0; --count) {
     std::string field(kSizes[random() % kSizes.size()], static_cast<char>(random()));
     for (std::size_t i = 0; i < field.size(); i += 997) field[i] = static_cast<char>(random());
@@ -56,7 +57,8 @@ TEST(Framing, DamagedBytesAreRefusedOrStayWithinTheLimit) {
   int refused = 0;
   for (unsigned seed = 0; seed < 3000; ++seed) {
     std::mt19937 random(seed);
-    std::string bytes = encoded({Kind::kHello, {"12", "", "host"}}) + encoded({Kind::kPut, {"k"}});
+    std::string bytes =
+        encoded({MessageKind::kHello, {"12", "", "host"}}) + encoded({MessageKind::kPut, {"k"}});
     for (auto count = 1 + random() % 3; count > 0; --count) {
       bytes[random() % bytes.size()] = static_cast<char>(random());
     }
@@ -74,9 +76,10 @@ TEST(Framing, DamagedBytesAreRefusedOrStayWithinTheLimit) {
 }
 
 TEST(Framing, AStrangerCannotSendMuchInOneFieldOrInMany) {
-  EXPECT_THROW(FrameDecoder().feed(encoded({Kind::kHello, {std::string(2000, 'x')}}).substr(0, 9)),
-               ProtocolError);
-  EXPECT_THROW(FrameDecoder().feed(encoded({Kind::kHello, std::vector<std::string>(200)})),
+  EXPECT_THROW(
+      FrameDecoder().feed(encoded({MessageKind::kHello, {std::string(2000, 'x')}}).substr(0, 9)),
+      ProtocolError);
+  EXPECT_THROW(FrameDecoder().feed(encoded({MessageKind::kHello, std::vector<std::string>(200)})),
                ProtocolError);
 }
 
@@ -84,8 +87,8 @@ TEST(Framing, AFailureOvertakesALargeMessage) {
   FrameEncoder encoder;
   FrameDecoder decoder;
   decoder.set_limit(1 << 30);
-  encoder.push(share({Kind::kResult, {std::string(1 << 22, 'x')}}));
-  const Message failure{Kind::kFailure, {"disk full"}};
+  encoder.push(share({MessageKind::kResult, {std::string(1 << 22, 'x')}}));
+  const Message failure{MessageKind::kFailure, {"disk full"}};
   for (int turn = 0; turn < 3; ++turn) {
     const std::string_view bytes = encoder.pending();
     decoder.feed(bytes);
@@ -97,4 +100,4 @@ TEST(Framing, AFailureOvertakesALargeMessage) {
 }
 
 }  // namespace
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -13,9 +13,7 @@
 namespace lockstep::testing {
 namespace {
 
-using watch::kLoopback;
-
-int port_of(const UniqueFd& listener) { return watch::local_endpoint(listener.get()).port; }
+int port_of(const UniqueFd& listener) { return local_endpoint(listener.get()).port; }
 
 bool becomes(short event, int fd) {
   pollfd entry{fd, event, 0};
@@ -26,8 +24,8 @@ bool becomes(short event, int fd) {
 UniqueFd visit(const ForkedJob& job) {
   UniqueFd socket;
   EXPECT_TRUE(ForkedJob::eventually([&] {
-    socket = watch::start_connecting({kLoopback, watch::candidate_ports(job.options).front()});
-    return socket && becomes(POLLIN, socket.get()) && watch::peer_endpoint(socket.get()).port != 0;
+    socket = start_connecting({kLoopback, candidate_ports(job.options).front()});
+    return socket && becomes(POLLIN, socket.get()) && peer_endpoint(socket.get()).port != 0;
   }));
   return socket;
 }
@@ -86,7 +84,7 @@ TEST(Rendezvous, EachRankLearnsItsPlaceOnUnevenNodes) {
 int bytes_to_meet(int world_size) {
   ForkedJob job(world_size);
   const auto meet_and_count = [&] {
-    const watch::Meeting meeting = watch::meet(job.options);
+    const Meeting meeting = meet(job.options);
     tcp_info info{};
     socklen_t size = sizeof info;
     const int status = ::getsockopt(meeting.channels[0].fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
@@ -109,18 +107,18 @@ TEST(Rendezvous, CostsARankNoMoreInALargerJob) {
 
 TEST(Rendezvous, OneNodeListensOnLoopbackAloneAndOnlyUntilAllHaveCome) {
   ForkedJob job(2);
-  const int port = watch::candidate_ports(job.options).front();
+  const int port = candidate_ports(job.options).front();
   job.start(0);
   ASSERT_TRUE(visit(job));
   // A listener on all addresses would stand in the way of this one.
-  EXPECT_TRUE(watch::listen_at({"127.0.0.2", port}));
-  job.start(1, [&](JobLink&) { say(watch::listen_at({kLoopback, port}) ? "free" : "held"); });
+  EXPECT_TRUE(listen_at({"127.0.0.2", port}));
+  job.start(1, [&](JobLink&) { say(listen_at({kLoopback, port}) ? "free" : "held"); });
   EXPECT_EQ(job.wait(1), (Outcome{0, "free\n"}));
 }
 
 TEST(Rendezvous, TheSameCommandStartsAgainAtOnceOnTheSamePort) {
   ForkedJob job(2);
-  job.options.main_port = port_of(watch::listen_at({kLoopback, 0}));
+  job.options.main_port = port_of(listen_at({kLoopback, 0}));
   for (int process = 0; process < 6; process += 2) {
     job.start_all();
     EXPECT_EQ(job.wait(process), kQuietSuccess);
@@ -130,14 +128,13 @@ TEST(Rendezvous, TheSameCommandStartsAgainAtOnceOnTheSamePort) {
 
 TEST(Rendezvous, PassesOverBusyPortsAndSaysNothingToAStranger) {
   ForkedJob job(2);
-  const std::vector<int> ports = watch::candidate_ports(job.options);
-  const UniqueFd silent = watch::listen_at({kLoopback, ports[0]});
-  const UniqueFd other_job = watch::listen_at({kLoopback, ports[1]});
+  const std::vector<int> ports = candidate_ports(job.options);
+  const UniqueFd silent = listen_at({kLoopback, ports[0]});
+  const UniqueFd other_job = listen_at({kLoopback, ports[1]});
   const int rank_1 = job.start(1);
   ASSERT_TRUE(becomes(POLLIN, other_job.get()));
-  watch::Channel channel(watch::accept_from(other_job.get()));
-  channel.send(watch::Message{watch::Kind::kGreeting,
-                              {"abc", watch::sign("other job", watch::Purpose::kTag, "abc")}});
+  Channel channel(accept_from(other_job.get()));
+  channel.send(Message{MessageKind::kGreeting, {"abc", sign("other job", Purpose::kTag, "abc")}});
   ASSERT_TRUE(becomes(POLLIN, channel.fd()));
   EXPECT_FALSE(channel.exchange());
   EXPECT_TRUE(channel.ended());
@@ -147,7 +144,7 @@ TEST(Rendezvous, PassesOverBusyPortsAndSaysNothingToAStranger) {
 
 TEST(Rendezvous, AGivenPortThatIsHeldFailsEveryRank) {
   ForkedJob job(2, 0.5s);
-  const UniqueFd stranger = watch::listen_at({kLoopback, 0});
+  const UniqueFd stranger = listen_at({kLoopback, 0});
   job.options.main_port = port_of(stranger);
   const std::string port = "port " + std::to_string(port_of(stranger));
   job.start_all();
@@ -158,7 +155,7 @@ TEST(Rendezvous, AGivenPortThatIsHeldFailsEveryRank) {
 TEST(Rendezvous, TwoJobsThatWantTheSamePortStayApart) {
   ForkedJob first(2);
   ForkedJob second(2);
-  first.options.main_port = watch::candidate_ports(second.options).front();
+  first.options.main_port = candidate_ports(second.options).front();
   const auto tell = [](const char* job) {
     return [job](JobLink& link) { say(link.broadcast("broadcast()", job)); };
   };
@@ -179,10 +176,9 @@ TEST(Rendezvous, StrayConnectionsDoNoHarm) {
         std::string("\x02\xfe\xff\xff\xff\xff\xff\xff\x7f")}) {
     EXPECT_GT(::send(silent.emplace_back(visit(job)).get(), bytes.data(), bytes.size(), 0), 0);
   }
-  for (const watch::Message& message :
-       {watch::to_message(watch::Hello{1, 2}), watch::Message{watch::Kind::kProofs},
-        watch::Message{watch::Kind::kProofs, {"abc", std::string(32, 'x')}}}) {
-    watch::Channel channel(visit(job));
+  for (const Message& message : {to_message(Hello{1, 2}), Message{MessageKind::kProofs},
+                                 Message{MessageKind::kProofs, {"abc", std::string(32, 'x')}}}) {
+    Channel channel(visit(job));
     channel.send(message);
     while (!channel.ended() && becomes(POLLIN, channel.fd())) channel.exchange();
     EXPECT_TRUE(channel.ended());
@@ -240,7 +236,7 @@ TEST(Rendezvous, AStopSignalOnOneRankEndsALongWaitOnAll) {
 
 TEST(Rendezvous, WorksOverIpv6) {
   ForkedJob job(2);
-  if (!watch::listen_at({"::1", 0})) GTEST_SKIP() << "this host has no IPv6";
+  if (!listen_at({"::1", 0})) GTEST_SKIP() << "this host has no IPv6";
   job.options.single_node = false;
   job.options.main_address = "::1";
   job.start_all();
@@ -252,7 +248,7 @@ TEST(Rendezvous, SharedAddressesCarryThePortOrTheFailure) {
   if (!has_private_network()) GTEST_SKIP() << "needs a network namespace";
   for (const bool held : {false, true}) {
     ForkedJob job(2, 600s);
-    const UniqueFd stranger = watch::listen_at({kLoopback, 0});
+    const UniqueFd stranger = listen_at({kLoopback, 0});
     if (held) job.options.main_port = port_of(stranger);
     job.options.single_node = false;
     job.options.share_addresses = [&](const std::string& text) {

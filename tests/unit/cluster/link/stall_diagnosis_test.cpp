@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 constexpr Seconds kNow{1000};
@@ -127,4 +127,4 @@ TEST(StallDiagnosis, NeverPassesOffAnOldHeartbeatAsThePlaceOfDeath) {
 }
 
 }  // namespace
-}  // namespace lockstep::watch
+}  // namespace lockstep
