@@ -17,8 +17,9 @@ struct Credentials {
   std::vector<std::string> claims{};
   /// The job has its hosts and their network to itself, so `claims` are enough anywhere.
   bool private_hosts = false;
-  /// A scheduler starts all peers at once, so one that was refused will not be started again.
-  bool started_together = false;
+  /// Who the user is, where a scheduler starts all peers at once; else empty. It admits nobody. But
+  /// a refused process of the same user is most likely the job's own, and will not come again.
+  std::string batch_user{};
 };
 
 }  // namespace lockstep

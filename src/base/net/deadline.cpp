@@ -5,15 +5,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/net/cbor.h"
+
 namespace lockstep {
 
-Message to_message(const Abort& abort) {
-  return {MessageKind::kAbort, {abort.cause, abort.remedy, std::to_string(abort.exit_status)}};
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Abort, cause, remedy, exit_status)
 
-Abort read_abort(const Message& message) {
-  return {message.text(0), message.text(1), message.integer(2)};
-}
+Message to_message(const Abort& abort) { return {MessageKind::kAbort, {to_cbor(abort)}}; }
+
+Abort read_abort(const Message& message) { return from_cbor<Abort>(message.text(0)); }
 
 void throw_abort(const Abort& abort) {
   if (abort.exit_status > 128) throw Stopped(abort.exit_status - 128, abort.cause);

@@ -71,7 +71,8 @@ void Probe::send_proofs(const Message& greeting) {
   keys_ = keys_for(*credentials_, read_secret(credentials_->directories, greeting.text(2)),
                    channel_.fd());
   Message proofs{MessageKind::kProofs,
-                 {challenge, sign(credentials_->job, Purpose::kTag, transcript_)}};
+                 {challenge, sign(credentials_->job, Purpose::kTag, transcript_),
+                  sign(credentials_->batch_user, Purpose::kUser, transcript_)}};
   for (const Key& key : keys_) {
     proofs.fields.push_back(sign(key.text, Purpose::kCaller, transcript_));
   }

@@ -17,8 +17,8 @@
 namespace lockstep {
 namespace {
 
-/// A denied process may be a stranger, who must not end the job. But if it was one of the job's
-/// own, waiting out the whole time-out would waste the allocation.
+/// Once a batch job has refused what seems to be one of its own processes, waiting out the whole
+/// time-out would waste the allocation. It waits this long, in case that was a stray one.
 constexpr Seconds kWaitAfterDenial{30};
 
 class Gathering {
@@ -133,6 +133,10 @@ class Gathering {
     }
     channel.send(Message{MessageKind::kDenied});
     note_denial(address);
+    if (!credentials_.batch_user.empty() &&
+        is_signed(credentials_.batch_user, Purpose::kUser, text, proofs.text(2))) {
+      give_up_at_ = deadline_.waited() + kWaitAfterDenial;
+    }
     return false;
   }
 
@@ -149,7 +153,6 @@ class Gathering {
     if (denied_.size() < 10 && denied_.insert(address).second) {
       console::warn(fmt::format("refused {}; if it is the job's own, {}", denial_, kShareASecret));
     }
-    if (credentials_.started_together) give_up_at_ = deadline_.waited() + kWaitAfterDenial;
   }
 
   void admit(Channel& channel, Message hello) {

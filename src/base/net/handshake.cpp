@@ -5,11 +5,21 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/net/sockets.h"
 
 namespace lockstep {
+namespace {
+
+/// A process may call from any of its host's addresses, not only from the one that it calls.
+bool is_from_this_host(int socket) {
+  const std::string peer = peer_endpoint(socket).address;
+  return is_local(socket) || std::ranges::count(interface_addresses(), peer) != 0;
+}
+
+}  // namespace
 
 std::string sign(const std::string& key, Purpose purpose, std::string_view text) {
   // The 3 is the protocol's version: builds that could not understand each other are strangers.
@@ -39,7 +49,7 @@ std::vector<Key> keys_for(const Credentials& credentials, const std::string& fro
   std::vector<Key> keys;
   if (!from_file.empty()) keys.push_back({from_file});
   for (const std::string& secret : credentials.secrets) keys.push_back({secret});
-  if (credentials.private_hosts || !is_local(socket)) {
+  if (credentials.private_hosts || (!credentials.claims.empty() && !is_from_this_host(socket))) {
     for (const std::string& claim : credentials.claims) keys.push_back({claim, false});
   }
   return keys;

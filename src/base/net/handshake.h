@@ -8,7 +8,8 @@
 /// How the two ends of a new connection prove that they have a key in common, without sending it:
 ///
 ///   listener -> kGreeting:  challenge A, sign(job, kTag, A), the name of its secret's file
-///   caller   -> kProofs:    challenge B, sign(job, kTag, T), sign(key, kCaller, T) for each key
+///   caller   -> kProofs:    challenge B, sign(job, kTag, T), sign(batch user, kUser, T), and
+///                           sign(key, kCaller, T) for each key
 ///   listener -> kAccepted:  sign(key, kListener, T) for the first key in common; or kDenied
 ///   caller   -> kHello
 ///
@@ -16,7 +17,7 @@
 /// tell that case from having no key in common.
 namespace lockstep {
 
-enum class Purpose : char { kTag = 't', kCaller = 'c', kListener = 'l', kPorts = 'p' };
+enum class Purpose : char { kTag = 't', kCaller = 'c', kListener = 'l', kUser = 'u', kPorts = 'p' };
 
 /// HMAC-SHA-256, as 32 bytes.
 [[nodiscard]] std::string sign(const std::string& key, Purpose purpose, std::string_view text);

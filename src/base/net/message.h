@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-/// What a message is for, with its fields. Numbers travel as decimal text.
+/// What a message is for, with its fields. A field is plain bytes, or a value as in cbor.h.
 enum class MessageKind : std::uint8_t {
   // The handshake; see handshake.h.
   kGreeting = 1,
@@ -17,17 +17,17 @@ enum class MessageKind : std::uint8_t {
   // A meeting, of ranks or of nodes.
   kHello,    ///< Who the caller is.
   kWaiting,  ///< The listener is alive, and waits for others.
-  kAbort,    ///< Cause, remedy, exit status.
+  kAbort,    ///< An Abort.
   kWelcome,  ///< All have come.
   // Between the nodes of `lockstep run`, which also send kHeartbeat.
   kPlace,    ///< A NodePlace.
   kNews,     ///< Whether a rank has failed, the stop signal, the attempt.
   kOutcome,  ///< A node's Outcome on its way to node 0, the job's on its way back.
   // Watchdog.
-  kHeartbeat,  ///< A RankReport.
-  kStop,       ///< The stop hint.
-  kFailure,    ///< A Failure: a claim on its way to rank 0, the verdict on its way back.
-  kTold,       ///< The verdict has arrived.
+  kHeartbeat,    ///< A RankReport.
+  kStop,         ///< The stop hint.
+  kFailure,      ///< A Failure: a rank's on its way to rank 0, the job's on its way back.
+  kFailureSeen,  ///< The job's Failure has arrived.
   // Data. All kinds above overtake these, so that a failure never queues behind a checkpoint.
   kCall,    ///< A Call.
   kResult,  ///< What a collective returns.
@@ -45,10 +45,8 @@ struct Message {
   MessageKind kind = MessageKind::kWaiting;
   std::vector<std::string> fields;
 
-  // These throw ProtocolError if the field is missing or is no number.
+  // These throw ProtocolError if the field is missing.
   [[nodiscard]] const std::string& text(std::size_t index) const;
-  [[nodiscard]] std::int64_t number(std::size_t index) const;
-  [[nodiscard]] int integer(std::size_t index) const { return static_cast<int>(number(index)); }
   /// Moves the field out.
   [[nodiscard]] std::string take(std::size_t index);
 

@@ -19,6 +19,9 @@ constexpr auto kSignsOfPeers = std::to_array<SignOfPeers>({
     {"PMI_LOCAL_RANK", 1},
     {"LOCAL_RANK", 1},
     {"MPI_LOCALRANKID", 1},
+    {"PMI_LOCAL_SIZE", 2},
+    {"LOCAL_WORLD_SIZE", 2},
+    {"MPI_LOCALNRANKS", 2},
     {"ALPS_APP_PE", 1},          // Cray's aprun.
     {"MV2_COMM_WORLD_RANK", 1},  // MVAPICH.
     {"MV2_COMM_WORLD_SIZE", 2},

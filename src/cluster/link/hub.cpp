@@ -1,4 +1,5 @@
-// Rank 0's watchdog: completes collectives, keeps the store, and gives the verdict on the job.
+// Rank 0's watchdog: completes collectives, keeps the store, and decides whether the job has
+// failed.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace lockstep {
 namespace {
 
 /// How long the last message to the ranks may take to be confirmed.
-constexpr Seconds kFarewell{1};
+constexpr Seconds kLastMessageWait{1};
 
 bool is_same_collective(const Call& a, const Call& b) {
   return a.operation == b.operation && a.root == b.root &&
@@ -39,11 +40,11 @@ class Hub final : public Role {
   }
 
   void on_message(int sender, Message message) override {
-    if (message.kind == MessageKind::kTold) remaining_.erase(sender);
-    if (verdict_) return;
+    if (message.kind == MessageKind::kFailureSeen) remaining_.erase(sender);
+    if (job_failure_) return;
     switch (message.kind) {
       case MessageKind::kFailure:
-        return condemn(read_failure(message));
+        return fail_job_with(read_failure(message));
       case MessageKind::kStop:
         mailbox_.raise_stop_hint();
         if (!std::exchange(stop_sent_, true))
@@ -64,13 +65,13 @@ class Hub final : public Role {
 
   void on_ended(int peer) override {
     remaining_.erase(peer);
-    if (!leave_by_) condemn(unexpected_end(situation_.views[peer], situation_.self()));
+    if (!leave_by_) fail_job_with(unexpected_end(situation_.views[peer], situation_.self()));
   }
 
   void on_tick() override {
     if (leave_by_) return;
     if (auto failure = diagnose_stall(situation_.views, situation_.now, situation_.timeout)) {
-      return condemn(std::move(*failure));
+      return fail_job_with(std::move(*failure));
     }
     auto notice = long_wait_notice(situation_.views, situation_.timeout);
     if (!std::exchange(notice_given_, notice.has_value()) && notice) {
@@ -82,7 +83,7 @@ class Hub final : public Role {
   [[nodiscard]] bool done() const override {
     return leave_by_ && (remaining_.empty() || situation_.now >= *leave_by_);
   }
-  [[nodiscard]] std::optional<Failure> failure() const override { return verdict_; }
+  [[nodiscard]] std::optional<Failure> failure() const override { return job_failure_; }
 
  private:
   struct Request {
@@ -90,15 +91,15 @@ class Hub final : public Role {
     std::string number;
   };
 
-  void condemn(Failure failure) {
+  void fail_job_with(Failure failure) {
     if (failure.silent_rank) {
       failure.silent = situation_.members.at(*failure.silent_rank);
       remaining_.erase(*failure.silent_rank);
       if (peer_sockets_.has_lost_host_of(*failure.silent_rank)) failure.silent_rank.reset();
     }
     peer_sockets_.send_to_all(share(to_message(failure)));
-    verdict_ = std::move(failure);
-    leave_by_ = situation_.now + kFarewell;
+    job_failure_ = std::move(failure);
+    leave_by_ = situation_.now + kLastMessageWait;
   }
 
   void take_call(int rank, Call call) {
@@ -115,7 +116,7 @@ class Hub final : public Role {
       view.report = own.report;
       view.report.waiting_in = distinguish(own, is_same_collective(own, *odd) ? calls_[0] : *odd);
     }
-    condemn(different_collectives(views));
+    fail_job_with(different_collectives(views));
   }
 
   void complete_collective() {
@@ -138,7 +139,7 @@ class Hub final : public Role {
       return;
     }
     // Stay until the ranks have hung up: closing first could destroy what they have yet to read.
-    if (operation == Operation::kFinish) leave_by_ = situation_.now + kFarewell;
+    if (operation == Operation::kFinish) leave_by_ = situation_.now + kLastMessageWait;
     SharedMessage shared = share(std::move(result));
     peer_sockets_.send_to_all(shared);
     mailbox_.deliver(std::move(shared));
@@ -176,7 +177,7 @@ class Hub final : public Role {
   std::map<std::string, std::vector<Request>> requests_;
   bool stop_sent_ = false;
   bool notice_given_ = false;
-  std::optional<Failure> verdict_;
+  std::optional<Failure> job_failure_;
   std::optional<Seconds> leave_by_;  ///< Set once the job is over, for good or ill.
   std::set<int> remaining_;          ///< Ranks that may not know that it is.
 };

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/last_words.h"
+#include "base/net/cbor.h"
 #include "cluster/link/watchdog.h"
 
 namespace lockstep {
@@ -224,7 +225,7 @@ void JobLink::put(const std::string& key, std::string value) {
 
 std::string JobLink::get(const std::string& key) {
   const std::int64_t request = ++impl_->requests;
-  impl_->post({MessageKind::kGet, {key, std::to_string(request)}}, "get()");
+  impl_->post({MessageKind::kGet, {key, to_cbor(request)}}, "get()");
   impl_->rank_progress.add_key_waiter(+1);
   std::string value = impl_->mailbox.await_value(request);
   impl_->rank_progress.add_key_waiter(-1);

@@ -3,6 +3,8 @@
 #include <lockstep/error.h>
 #include <sys/eventfd.h>
 
+#include "base/net/cbor.h"
+
 namespace lockstep {
 
 Mailbox::Mailbox() : doorbell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
@@ -56,7 +58,7 @@ void Mailbox::deliver(Message message) {
   {
     const std::scoped_lock lock(mutex_);
     if (message.kind == MessageKind::kValue) {
-      values_[message.number(0)] = message.take(1);
+      values_[from_cbor<std::int64_t>(message.text(0))] = message.take(1);
     } else {
       result_ = std::move(message);
     }

@@ -51,6 +51,7 @@ struct Call {
 
 [[nodiscard]] Hello read_hello(const Message& message);
 [[nodiscard]] Welcome read_welcome(const Message& message);
+/// Of a kHeartbeat or a kCall message.
 [[nodiscard]] RankReport read_report(const Message& message);
 [[nodiscard]] Failure read_failure(const Message& message);
 [[nodiscard]] Call read_call(Message message);
@@ -59,6 +60,6 @@ struct Call {
 
 /// As one value of the store.
 [[nodiscard]] std::string encode_members(const std::vector<Member>& members);
-[[nodiscard]] std::vector<Member> decode_members(std::string_view bytes);
+[[nodiscard]] std::vector<Member> decode_members(const std::string& bytes);
 
 }  // namespace lockstep

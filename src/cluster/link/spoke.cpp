@@ -1,4 +1,4 @@
-// The watchdog of a rank other than 0: relays messages, and judges rank 0 alone.
+// The watchdog of a rank other than 0: relays messages, and watches only rank 0.
 #include "cluster/link/protocol.h"
 #include "cluster/link/role.h"
 
@@ -57,7 +57,7 @@ class Spoke final : public Role {
     if (message.kind == MessageKind::kFailure) {
       failure_ = read_failure(message);  // It may know of an earlier cause than this rank's own.
       leave_by_ = situation_.now + kLinger;
-      peer_sockets_.send(0, share({MessageKind::kTold}));
+      peer_sockets_.send(0, share({MessageKind::kFailureSeen}));
     } else if (message.kind == MessageKind::kStop) {
       mailbox_.raise_stop_hint();
     } else if (!failure_ &&

@@ -30,11 +30,11 @@ struct RankView {
 /// How long a rank may send nothing before it counts as lost.
 [[nodiscard]] Seconds silence_limit(Seconds timeout);
 
-/// Rank 0's verdict on all ranks, given in rank order.
+/// Rank 0's diagnosis from all ranks, given in rank order.
 [[nodiscard]] std::optional<Failure> diagnose_stall(const std::vector<RankView>& ranks, Seconds now,
                                                     Seconds timeout);
 
-/// The part of that verdict that needs only some of the ranks.
+/// The part of that diagnosis that needs only some of the ranks.
 [[nodiscard]] std::optional<Failure> diagnose_silence(const std::vector<RankView>& ranks,
                                                       Seconds now, Seconds timeout);
 

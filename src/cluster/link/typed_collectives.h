@@ -1,31 +1,19 @@
 #pragma once
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/net/cbor.h"
 #include "cluster/link/job_link.h"
 
 /// The link's collectives, for any value that converts to JSON. Values travel as CBOR.
 namespace lockstep {
 
 template <typename Value>
-[[nodiscard]] std::string to_message(const Value& value) {
-  std::string bytes;
-  nlohmann::json::to_cbor(nlohmann::json(value), bytes);
-  return bytes;
-}
-
-template <typename Value>
-[[nodiscard]] Value from_message(const std::string& bytes) {
-  return nlohmann::json::from_cbor(bytes).get<Value>();
-}
-
-template <typename Value>
 [[nodiscard]] std::vector<Value> from_messages(const std::vector<std::string>& messages) {
   std::vector<Value> values;
   values.reserve(messages.size());
-  for (const std::string& bytes : messages) values.push_back(from_message<Value>(bytes));
+  for (const std::string& bytes : messages) values.push_back(from_cbor<Value>(bytes));
   return values;
 }
 
@@ -33,19 +21,19 @@ template <typename Value>
 template <typename Value>
 [[nodiscard]] std::vector<Value> gather_values(JobLink& link, std::string_view name,
                                                const Value& mine) {
-  return from_messages<Value>(link.gather(name, to_message(mine)));
+  return from_messages<Value>(link.gather(name, to_cbor(mine)));
 }
 
 template <typename Value>
 [[nodiscard]] std::vector<Value> all_gather_values(JobLink& link, std::string_view name,
                                                    const Value& mine) {
-  return from_messages<Value>(link.all_gather(name, to_message(mine)));
+  return from_messages<Value>(link.all_gather(name, to_cbor(mine)));
 }
 
 /// Rank 0's value.
 template <typename Value>
 [[nodiscard]] Value broadcast_value(JobLink& link, std::string_view name, const Value& mine) {
-  return from_message<Value>(link.broadcast(name, to_message(mine)));
+  return from_cbor<Value>(link.broadcast(name, to_cbor(mine)));
 }
 
 /// Rank 0 gives `rule` the values of each node's ranks, and each rank gets its own of the answers.
@@ -56,11 +44,11 @@ template <typename Value, typename Rule>
   const auto on_messages = [&](const std::vector<std::string>& messages) {
     std::vector<std::string> answers;
     for (const Answer& answer : rule(from_messages<Value>(messages))) {
-      answers.push_back(to_message(answer));
+      answers.push_back(to_cbor(answer));
     }
     return answers;
   };
-  return from_message<Answer>(link.decide_by_node(name, to_message(mine), on_messages));
+  return from_cbor<Answer>(link.decide_by_node(name, to_cbor(mine), on_messages));
 }
 
 }  // namespace lockstep

@@ -50,7 +50,9 @@ bool in_batch_job(const Environment& env) {
 }
 
 Credentials job_credentials(std::string job, const Environment& env, const Path& directory) {
-  Credentials credentials{.job = std::move(job), .started_together = in_batch_job(env)};
+  Credentials credentials{.job = std::move(job)};
+  const std::string user_id = "user id " + std::to_string(::geteuid());
+  if (in_batch_job(env)) credentials.batch_user = user_id;
   if (std::string token = variable(env, kJobTokenVariable); !token.empty()) {
     credentials.secrets.push_back(std::move(token));
     return credentials;
@@ -72,7 +74,7 @@ Credentials job_credentials(std::string job, const Environment& env, const Path&
   const bool expects_secret = in_batch_job(env) || !credentials.secrets.empty() ||
                               is_writable_network_directory(home / ".lockstep");
   if (credentials.private_hosts || !expects_secret) {
-    credentials.claims.push_back("user id " + std::to_string(::geteuid()));
+    credentials.claims.push_back(user_id);
     if (!account.name.empty()) credentials.claims.push_back("user name " + account.name);
   }
   return credentials;

@@ -101,7 +101,7 @@ class Attempt {
     shared_.output.end_lines();
     shared_.output.write_some();
     if (shared_.signals.stop_at_once()) return {Ending::kStopped, 128 + SIGINT};
-    Outcome outcome = diagnose_stall(record_);
+    Outcome outcome = diagnose_attempt(record_);
     outcome.ranks_remain = ranks_remain;
     if (ranks_remain) outcome.may_restart = false;  // New ranks would get stuck in the same place.
     outcome.ranks_met = !policy_.cooperative || std::ranges::any_of(ranks_, [](const Rank& rank) {

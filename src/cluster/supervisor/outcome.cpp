@@ -34,7 +34,7 @@ std::string what_happened(const RankExit& exit, const std::string& host) {
                                             : ::strsignal(exit.signal));
 }
 
-// The verdict comes after the tail, so that the very last lines hold the rank, host and error.
+// The cause comes after the tail, so that the very last lines hold the rank, host and error.
 std::string describe(const RankExit& exit, const std::string& host) {
   if (exit.stderr_tail.empty()) return what_happened(exit, host);
   std::string text = fmt::format("rank {} failed; its standard error ends with:\n", exit.rank);
@@ -148,7 +148,7 @@ bool lost_a_peer(std::string_view stderr_tail) {
   });
 }
 
-Outcome diagnose_stall(const AttemptRecord& record) {
+Outcome diagnose_attempt(const AttemptRecord& record) {
   std::optional<Outcome> failure = find_failure(record);
   if (!failure && record.cooperative && !record.overdue.empty()) {
     failure = Outcome{Ending::kKilled, 1,

@@ -62,6 +62,6 @@ struct AttemptRecord {
 [[nodiscard]] bool lost_a_peer(std::string_view stderr_tail);
 
 /// Picks the one cause to show. A pure function.
-[[nodiscard]] Outcome diagnose_stall(const AttemptRecord& record);
+[[nodiscard]] Outcome diagnose_attempt(const AttemptRecord& record);
 
 }  // namespace lockstep

@@ -4,21 +4,26 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <mutex>
+#include <sstream>
 
+#include "base/net/cbor.h"
 #include "base/os/child.h"
 #include "base/text.h"
 
-// Records end with a zero byte, and are "started", "held <step>" or "<exit status> <message>".
 namespace lockstep {
 namespace {
 
-constexpr const char* kPipeVariable = "LOCKSTEP_REPORT_PIPE";
-constexpr std::string_view kStarted = "started";
-constexpr std::string_view kHeld = "held ";
+/// What a rank writes, as CBOR: one of the kinds below, an exit status and a text.
+using PipeRecord = std::tuple<std::string, int, std::string>;
+
+constexpr const char* kStarted = "started";
+constexpr const char* kHeld = "held";
+constexpr const char* kExiting = "exiting";
+
+constexpr const char* kPipeVariable = "LOCKSTEP_SUPERVISOR_PIPE";
 constexpr std::size_t kMaxMessageBytes = 32U << 10U;
 
 // A wrapper script may pass the variable on but close the descriptor, whose number is then reused.
@@ -43,11 +48,10 @@ int supervisor_fd() {
   return fd;
 }
 
-bool send_record(std::string record) {
+bool send_record(const char* kind, int exit_status, std::string_view text) {
   const int fd = supervisor_fd();
   if (fd < 0) return false;
-  std::ranges::replace(record, '\0', ' ');
-  record.push_back('\0');
+  const std::string record = to_cbor(PipeRecord{kind, exit_status, text});
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   for (std::string_view rest = record; !rest.empty();) {
@@ -61,14 +65,12 @@ bool send_record(std::string record) {
 }  // namespace
 
 bool report_to_supervisor(std::string_view message, int exit_status) {
-  return send_record(fmt::format("{} {}", exit_status, message.substr(0, kMaxMessageBytes)));
+  return send_record(kExiting, exit_status, message.substr(0, kMaxMessageBytes));
 }
 
-void report_started_to_supervisor() { send_record(std::string(kStarted)); }
+void report_started_to_supervisor() { send_record(kStarted, 0, ""); }
 
-bool report_held_step(std::string_view job_and_step) {
-  return send_record(fmt::format("{}{}", kHeld, job_and_step));
-}
+bool report_held_step(std::string_view job_and_step) { return send_record(kHeld, 0, job_and_step); }
 
 ReportPipe::ReportPipe() {
   Pipe pipe = make_pipe();
@@ -83,16 +85,19 @@ int ReportPipe::offer(Environment& env) const {
 
 void ReportPipe::read() {
   read_available(fd(), unread_);
-  for (auto end = unread_.find('\0'); end != std::string::npos; end = unread_.find('\0')) {
-    const std::string record = unread_.substr(0, end);
-    unread_.erase(0, end + 1);
-    started_ = started_ || record == kStarted;
-    if (record.starts_with(kHeld)) held_step_ = record.substr(kHeld.size());
-    const auto space = record.find(' ');
-    const auto status = parse_int(record.substr(0, space));
-    if (!report_ && status && space != std::string::npos) {
-      report_ = {.message = record.substr(space + 1), .exit_status = static_cast<int>(*status)};
+  while (!unread_.empty()) {
+    std::istringstream stream(unread_);
+    PipeRecord record;
+    try {
+      nlohmann::json::from_cbor(stream, /*strict=*/false).get_to(record);
+    } catch (const nlohmann::json::exception&) {
+      break;  // The rest of it has yet to come.
     }
+    unread_.erase(0, static_cast<std::size_t>(stream.tellg()));
+    const auto& [kind, exit_status, text] = record;
+    if (kind == kStarted) started_ = true;
+    if (kind == kHeld) held_step_ = text;
+    if (kind == kExiting && !report_) report_ = {.message = text, .exit_status = exit_status};
   }
   if (unread_.size() > 2 * kMaxMessageBytes) unread_.clear();  // Not a rank's report.
 }

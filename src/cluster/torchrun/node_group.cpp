@@ -8,38 +8,25 @@
 #include <system_error>
 
 #include "base/hash.h"
+#include "base/net/cbor.h"
 #include "base/net/sockets.h"
 #include "cluster/rendezvous/job_credentials.h"
 
 namespace lockstep {
+
+// Of an outcome, only these parts concern other nodes.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, ending, exit_status, message, may_restart)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodePlace, node_rank, first_rank, world_size, master_address,
+                                   master_port, run_id, job_token)
+
 namespace {
 
 constexpr int kHere = -1;
 
-Message to_message(const Outcome& outcome) {
-  return {MessageKind::kOutcome,
-          {std::to_string(static_cast<int>(outcome.ending)), std::to_string(outcome.exit_status),
-           outcome.may_restart ? "1" : "0", outcome.message}};
-}
+/// Whether a rank has failed, the stop signal, and the attempt.
+using PackedNews = std::tuple<bool, int, int>;
 
-Outcome read_outcome(const Message& message) {
-  return {.ending = static_cast<Ending>(message.integer(0)),
-          .exit_status = message.integer(1),
-          .message = message.text(3),
-          .may_restart = message.integer(2) == 1};
-}
-
-Message to_message(const NodePlace& place) {
-  return {MessageKind::kPlace,
-          {std::to_string(place.node_rank), std::to_string(place.first_rank),
-           std::to_string(place.world_size), place.master_address,
-           std::to_string(place.master_port), place.run_id, place.job_token}};
-}
-
-NodePlace read_place(const Message& message) {
-  return {message.integer(0), message.integer(1), message.integer(2), message.text(3),
-          message.integer(4), message.text(5),    message.text(6)};
-}
+Message to_message(const Outcome& outcome) { return {MessageKind::kOutcome, {to_cbor(outcome)}}; }
 
 }  // namespace
 
@@ -48,7 +35,8 @@ NodeGroup::NodeGroup(const RunPlan& plan)
       run_id_(plan.meeting.run_id.empty() ? random_hex(8) : plan.meeting.run_id),
       job_token_(make_job_token()) {}
 
-// Node 0 lets the others hang up first: closing a socket with unread bytes can destroy its verdict.
+// Node 0 lets the others hang up first: closing a socket with unread bytes can lose its last
+// message.
 NodeGroup::~NodeGroup() {
   if (!is_hub_ || attempt_ == 0) return;
   const Seconds deadline = clock_.now() + Seconds(1);
@@ -102,7 +90,7 @@ NodePlace NodeGroup::hand_out_places() {
     NodePlace theirs = place;
     theirs.node_rank = peer.node.node_rank;
     theirs.first_rank = next_rank;
-    peer.node.channel.send(to_message(theirs));
+    peer.node.channel.send(Message{MessageKind::kPlace, {to_cbor(theirs)}});
     next_rank += peer.node.ranks;
   }
   return place;
@@ -122,24 +110,23 @@ void NodeGroup::spread(const News& news, int from_node) {
   if (new_stop) news_.stop_signal = news.stop_signal;
   if ((new_failure || new_stop) && (is_hub_ || from_node == kHere)) {
     send_to_all(
-        {MessageKind::kNews,
-         {new_failure ? "1" : "0", std::to_string(news_.stop_signal), std::to_string(attempt_)}});
+        {MessageKind::kNews, {to_cbor(PackedNews{new_failure, news_.stop_signal, attempt_})}});
   }
 }
 
 void NodeGroup::handle(Peer& peer, const Message& message) {
   if (message.kind == MessageKind::kNews) {
-    // A failure belongs to one attempt, and word of it may cross with the verdict.
-    spread({message.integer(0) == 1 && message.integer(2) == attempt_, message.integer(1)},
-           peer.node.node_rank);
+    const auto [failed, stop_signal, attempt] = from_cbor<PackedNews>(message.text(0));
+    // A failure belongs to one attempt, and its message may cross with that attempt's outcome.
+    spread({failed && attempt == attempt_, stop_signal}, peer.node.node_rank);
   } else if (message.kind == MessageKind::kOutcome && is_hub_) {
-    peer.outcome = read_outcome(message);
+    peer.outcome = from_cbor<Outcome>(message.text(0));
   } else if (message.kind == MessageKind::kOutcome) {
-    verdict_ = read_outcome(message);
+    agreed_ = from_cbor<Outcome>(message.text(0));
     news_.failed = false;
     ++attempt_;
   } else if (message.kind == MessageKind::kPlace && !is_hub_) {
-    place_ = read_place(message);
+    place_ = from_cbor<NodePlace>(message.text(0));
   }
 }
 
@@ -212,13 +199,13 @@ Outcome NodeGroup::agree(const Outcome& here, SignalInbox& signals) {
   tell_and_hear();
   if (!is_hub_) send_to_all(to_message(here));
   const auto is_done = [](const Peer& peer) { return peer.outcome.has_value(); };
-  while (!verdict_ && !std::ranges::all_of(peers_, is_done)) {
+  while (!agreed_ && !std::ranges::all_of(peers_, is_done)) {
     if (signals.stop_at_once()) return {Ending::kStopped, 128 + SIGINT};
     wait(signals);
     tell_and_hear();
   }
-  Outcome outcome = verdict_.value_or(pick_outcome(here));
-  verdict_.reset();
+  Outcome outcome = agreed_.value_or(pick_outcome(here));
+  agreed_.reset();
   if (is_hub_) {
     send_to_all(to_message(outcome));
     for (Peer& peer : peers_) peer.outcome.reset();

@@ -58,7 +58,7 @@ class NodeGroup final : public OtherNodes {
   News news_;
   int first_to_fail_ = 0;  ///< A node's rank on node 0; elsewhere, 0 or kHere.
   std::optional<NodePlace> place_;
-  std::optional<Outcome> verdict_;
+  std::optional<Outcome> agreed_;
 };
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/console.h"
+#include "base/net/cbor.h"
 #include "base/net/dialer.h"
 #include "base/net/gather.h"
 #include "base/os/environment.h"
@@ -29,17 +30,10 @@ struct NodeHello {
   bool operator==(const NodeHello&) const = default;
 };
 
-Message to_message(const NodeHello& hello) {
-  using std::to_string;
-  return {MessageKind::kHello,
-          {to_string(hello.nodes), to_string(hello.max_restarts), to_string(hello.node_rank),
-           to_string(hello.ranks), hello.host}};
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeHello, nodes, max_restarts, node_rank, ranks, host)
 
-NodeHello read_node_hello(const Message& message) {
-  return {message.integer(0), message.integer(1), message.integer(2), message.integer(3),
-          message.text(4)};
-}
+Message to_message(const NodeHello& hello) { return {MessageKind::kHello, {to_cbor(hello)}}; }
+NodeHello read_node_hello(const Message& message) { return from_cbor<NodeHello>(message.text(0)); }
 
 Abort gave_up(Seconds waited, const std::string& waiting_for) {
   return {fmt::format("gave up after {:g} s of waiting for {}", waited.count(), waiting_for),

@@ -1,11 +1,13 @@
 #include "cluster/torchrun/run_flags.h"
 
 #include <fmt/format.h>
+#include <getopt.h>
 #include <lockstep/error.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <deque>
 
 #include "base/text.h"
 
@@ -56,27 +58,58 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"duplicate-stderr-filters", "TEXT", ""},
 });
 
-const Flag& find_flag(const std::string& spelling) {
-  std::string name = spelling.substr(std::min(spelling.find_first_not_of('-'), spelling.size()));
+/// `kFlags` as getopt_long takes them.
+class GetoptTable {
+ public:
+  GetoptTable() {
+    for (const Flag& flag : kFlags) {
+      const int takes = flag.value.empty() ? no_argument : required_argument;
+      for (const char separator : {'-', '_'}) {
+        std::string& name = names_.emplace_back(flag.name);
+        std::ranges::replace(name, '-', separator);
+        options_.push_back({name.c_str(), takes, nullptr, code_of(flag)});
+      }
+      if (flag.letter != 0) (letters_ += flag.letter) += flag.value.empty() ? "" : ":";
+    }
+    options_.push_back({});
+  }
+
+  [[nodiscard]] int next(std::vector<char*>& words) const {
+    return ::getopt_long(static_cast<int>(words.size()), words.data(), letters_.c_str(),
+                         options_.data(), nullptr);
+  }
+
+  /// Null if no flag has that code.
+  [[nodiscard]] static const Flag* find(int code) {
+    const auto* const flag = std::ranges::find(kFlags, code, code_of);
+    return flag == kFlags.end() ? nullptr : flag;
+  }
+
+ private:
+  static int code_of(const Flag& flag) {
+    return flag.letter != 0 ? flag.letter : 256 + static_cast<int>(&flag - kFlags.data());
+  }
+
+  std::string letters_ = "+:";  // Stop at the program's name, and print no errors.
+  std::deque<std::string> names_;
+  std::vector<option> options_;
+};
+
+[[noreturn]] void refuse_unknown_flag(const std::string& spelling) {
+  std::string name =
+      "--" + spelling.substr(std::min(spelling.find_first_not_of('-'), spelling.size()));
   std::ranges::replace(name, '_', '-');
-  const bool is_long = spelling.starts_with("--");
   std::vector<std::string> all;
   std::vector<std::string> abbreviated;
-  const Flag* match = nullptr;
   for (const Flag& flag : kFlags) {
-    if (is_long ? flag.name == name : name == std::string(1, flag.letter)) return flag;
     all.push_back(fmt::format("--{}", flag.name));
-    if (is_long && flag.name.starts_with(name)) {
-      abbreviated.push_back(all.back());
-      match = &flag;
-    }
+    if (all.back().starts_with(name)) abbreviated.push_back(all.back());
   }
-  if (abbreviated.size() == 1) return *match;
-  if (!abbreviated.empty()) {
+  if (spelling.starts_with("--") && abbreviated.size() > 1) {
     throw UsageError(spelling + " is short for several flags",
                      "write one of " + join(abbreviated, ", "));
   }
-  const auto guess = closest_word("--" + name, all);
+  const auto guess = closest_word(name, all);
   throw UsageError("lockstep run has no flag " + spelling,
                    guess ? "did you mean " + *guess + "?"
                          : "a program's own flags go after its name; see lockstep run --help");
@@ -126,33 +159,31 @@ const RunFlags::Value* RunFlags::find(const std::string& name) const {
 }
 
 RunFlags read_run_flags(const std::vector<std::string>& arguments, const Environment& env) {
-  RunFlags flags;
-  auto word = arguments.begin();
-  while (word != arguments.end() && word->size() > 1 && word->starts_with('-')) {
-    const std::string& argument = *word++;
-    if (argument == "--") break;
-    // The value may be attached, as in --tee=3 and -t3.
-    const bool letter_and_digit =
-        argument.size() > 2 && argument[1] != '-' && parse_int(argument.substr(2, 1));
-    const std::size_t name_end = letter_and_digit ? 2 : argument.find('=');
-    const std::string spelling = argument.substr(0, name_end);
-    const Flag& flag = find_flag(spelling);
+  std::vector<std::string> line{"lockstep run"};
+  line.insert(line.end(), arguments.begin(), arguments.end());
+  std::vector<char*> words;
+  words.reserve(line.size());
+  for (std::string& word : line) words.push_back(word.data());
 
-    RunFlags::Value value{"1", spelling};
-    if (name_end != std::string::npos) {
-      if (flag.value.empty()) throw UsageError(spelling + " takes no value", "write " + spelling);
-      value = {argument.substr(name_end + (letter_and_digit ? 0 : 1)), argument};
-    } else if (!flag.value.empty()) {
-      if (word == arguments.end() || word->starts_with("--")) {
-        throw UsageError(spelling + " needs a value",
-                         fmt::format("write {} {}", spelling, flag.value));
-      }
-      value = {*word, fmt::format("{} {}", spelling, *word)};
-      ++word;
+  RunFlags flags;
+  const GetoptTable table;
+  optind = 0;  // Makes getopt_long start afresh, from word 1.
+  for (int at = 1, code = 0; (code = table.next(words)) != -1; at = optind) {
+    const std::string spelling = line[at].substr(0, line[at].find('='));
+    const Flag* const flag = GetoptTable::find(code == '?' || code == ':' ? optopt : code);
+    if (flag == nullptr) refuse_unknown_flag(spelling);
+    if (code == '?') throw UsageError(spelling + " takes no value", "write " + spelling);
+    const bool is_two_words = optind == at + 2;
+    if (code == ':' || (is_two_words && line[at + 1].starts_with("--"))) {
+      throw UsageError(spelling + " needs a value",
+                       fmt::format("write {} {}", spelling, flag->value));
     }
-    flags.given[std::string(flag.name)] = std::move(value);
+    RunFlags::Value value{flag->value.empty() ? "1" : optarg, line[at]};
+    if (is_two_words) value.origin += " " + value.text;
+    if (spelling.size() == 2 && spelling != line[at]) value.text.erase(0, 1);  // As in -t=3.
+    flags.given[std::string(flag->name)] = std::move(value);
   }
-  flags.program.assign(word, arguments.end());
+  flags.program.assign(line.begin() + optind, line.end());
   read_variables(flags, env);
   return flags;
 }

@@ -30,7 +30,8 @@ struct RunFlags {
 };
 
 /// Reads flags as torchrun does: dashes or underscores, any unique abbreviation, defaults from
-/// PET_* variables, and none after the program's name. Throws UsageError.
+/// PET_* variables, and none after the program's name. Throws UsageError. Not thread-safe, since
+/// getopt_long is not.
 [[nodiscard]] RunFlags read_run_flags(const std::vector<std::string>& arguments,
                                       const Environment& env);
 

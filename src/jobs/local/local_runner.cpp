@@ -65,7 +65,7 @@ JobStatus run_script(const RunnerSpec& spec, const JobRecord& record, const Devi
   env[kSlotsVariable] = record.state("slots");
   if (spec.gpus > 0) env["CUDA_VISIBLE_DEVICES"] = join(devices.gpus, ",");
   // Given the pipe, a lockstep program would tell its error to this process and not to the log.
-  const char* const start = R"(unset LOCKSTEP_REPORT_PIPE; exec bash "$0" >>"$1" 2>&1)";
+  const char* const start = R"(unset LOCKSTEP_SUPERVISOR_PIPE; exec bash "$0" >>"$1" 2>&1)";
   const Command command =
       tool_command({"bash", "-c", start, spec.script, job_log(record.directory)}, std::move(env),
                    "install bash");

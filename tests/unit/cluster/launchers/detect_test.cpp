@@ -145,7 +145,7 @@ TEST(Detect, NamesMalformedAndContradictoryVariables) {
 
 TEST(Detect, RefusesALaunchThatItCannotJoin) {
   for (const char* const sign : {"PALS_RANKID=0", "PMIX_RANK=3", "LOCAL_RANK=1", "FLUX_JOB_SIZE=2",
-                                 "MV2_COMM_WORLD_SIZE=4", "ALPS_APP_PE=1"}) {
+                                 "MV2_COMM_WORLD_SIZE=4", "ALPS_APP_PE=1", "LOCAL_WORLD_SIZE=2"}) {
     expect_refusals({{sign, {sign, "WORLD_SIZE", "--launcher none"}}});
   }
   EXPECT_EQ(plan_of("FLUX_JOB_SIZE=1 LOCAL_RANK=0").topology.launcher, "none");

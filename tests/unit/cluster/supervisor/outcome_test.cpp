@@ -8,7 +8,7 @@ namespace lockstep {
 namespace {
 
 Outcome diagnose_exits(std::vector<RankExit> exits, int stop_signal = 0, bool cooperative = true) {
-  return diagnose_stall(
+  return diagnose_attempt(
       {"h", std::move(exits), {SIGTERM, SIGINT, SIGUSR1}, stop_signal, cooperative});
 }
 

@@ -30,7 +30,9 @@ TEST(RunPlan, ReadsEverySpelling) {
   }
   EXPECT_EQ(plan_line("sh", {{"PET_NPROC_PER_NODE", "3"}}).ranks.size(), 3);
   EXPECT_EQ(plan_line("--nproc 2 sh", {{"PET_NPROC_PER_NODE", "3"}}).ranks.size(), 2);
-  EXPECT_EQ(plan_line("-t3 sh").ranks[0].to_file, 3);
+  for (const char* line : {"-t3 sh", "-t=3 sh", "-t 3 sh", "--tee=3 sh"}) {
+    EXPECT_EQ(plan_line(line).ranks[0].to_file, 3) << line;
+  }
 }
 
 TEST(RunPlan, RefusesWhatItCannotDo) {
@@ -53,6 +55,10 @@ TEST(RunPlan, RefusesWhatItCannotDo) {
       {"--max-restart5 1 sh", "did you mean --max-restarts?"},
       {"--master 1 sh", "--master-addr, --master-port"},
       {"--nnodes", "needs a value"},
+      {"--role --nnodes 1 sh", "--role needs a value"},
+      {"--standalone=1 sh", "--standalone takes no value"},
+      {"-nnodes 1 sh", "did you mean --nnodes?"},
+      {"--exit-barrier-timeout soon sh", "is not a time"},
       {"--nnodes 1", "no program"},
       {"absent.py", "no script absent.py"},
       {"absent-program", "no program absent-program"},

@@ -15,7 +15,13 @@ class Supervisor : public ::testing::Test {
  protected:
   [[noreturn]] void supervise_scripts(const std::vector<std::string>& scripts) {
     constexpr const char* kPrelude = R"(
-      say() { printf '%s\0' "$*" >&"${LOCKSTEP_REPORT_PIPE%:*}"; }
+      # A CBOR array: the kind, a status below 24, and a text.
+      send() {
+        printf -v format '\\x83\\x78\\x%02x%%s\\x%02x\\x78\\x%02x%%s' ${#1} $2 ${#3}
+        printf "$format" "$1" "$3" >&"${LOCKSTEP_SUPERVISOR_PIPE%:*}"
+      }
+      started() { send started 0 ""; }
+      say() { send exiting $1 "${*:2}"; }
       await() { until [ -e "$1" ]; do sleep 0.01; done; }
     )";
     std::filesystem::current_path(scratch_.path());
@@ -46,20 +52,20 @@ class Supervisor : public ::testing::Test {
 
 TEST_F(Supervisor, LetsAStartedRankFinishAndKillsThoseThatCannot) {
   EXPECT_EXIT(supervise_scripts({"await a; await b; say 2 bad flag; touch failed; exit 2",
-                                 "say started; touch a; await failed; sleep 0.3; echo saved >&2",
-                                 "say started; touch b; kill -STOP $$", "sleep 1000"}),
+                                 "started; touch a; await failed; sleep 0.3; echo saved >&2",
+                                 "started; touch b; kill -STOP $$", "sleep 1000"}),
               exits(2), "^saved\nerror: bad flag\n$");
 }
 
 TEST_F(Supervisor, KillsARankThatLingersAfterAFailure) {
   options_.policy.failure_grace = std::chrono::milliseconds(100);
-  EXPECT_EXIT(supervise_scripts({"say started; touch a; sleep 1000", "await a; kill -KILL $$"}),
+  EXPECT_EXIT(supervise_scripts({"started; touch a; sleep 1000", "await a; kill -KILL $$"}),
               exits(1), "^error: rank 1 on host .* SIGKILL .*out-of-memory.*\nmarked\n$");
 }
 
 TEST_F(Supervisor, IsSilentWhereRankZeroSpeaks) {
   options_.report_failures = false;
-  EXPECT_EXIT(supervise_scripts({"say '1 '; exit 1"}), exits(1), "^$");
+  EXPECT_EXIT(supervise_scripts({"say 1; exit 1"}), exits(1), "^$");
   EXPECT_EXIT(supervise_scripts({"say 1 lost rank 0; exit 1"}), exits(1), "^error: lost rank 0\n$");
 }
 
@@ -84,7 +90,7 @@ TEST_F(Supervisor, ARequeueSignalStartsNoClock) {
 
 TEST_F(Supervisor, RestartsWhileItMay) {
   options_.max_restarts = 2;
-  EXPECT_EXIT(supervise_scripts({"say started; say 1 try $ATTEMPT; exit 1"}), exits(1),
+  EXPECT_EXIT(supervise_scripts({"started; say 1 try $ATTEMPT; exit 1"}), exits(1),
               "^warning: try 0\n.*restart 1 of 2.*warning: try 1\n.*error: try 2\n$");
 }
 
