@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cstdlib>
 #include <iomanip>
 #include <sstream>
 
@@ -69,6 +70,11 @@ int main(int argc, char** argv) {
                                           .threads = 1,
                                           .run_dir = "run",
                                           .enable_model_summary = false};
-  return lockstep::main(argc, argv, defaults, flags,
-                        [&](Trainer& trainer) { all.at(name)(trainer, knobs); });
+  const auto play = [&](Trainer& trainer) { all.at(name)(trainer, knobs); };
+  const int status = lockstep::main(argc, argv, defaults, flags, play);
+  if (knobs.variant != "second-main") return status;
+  // Should a rank ever start ranks of its own again, those must not go on to do so.
+  if (std::getenv("IN_SECOND_MAIN") != nullptr) return 3;
+  ::setenv("IN_SECOND_MAIN", "1", 1);
+  return lockstep::main(argc, argv, defaults, flags, play);
 }

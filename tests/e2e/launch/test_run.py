@@ -79,6 +79,18 @@ def test_redirects_and_tee():
     assert files == {"0/stdout.log": "out\n", "1/stdout.log": "out\n", "1/stderr.log": "err\n"}
 
 
+def test_a_template_for_the_prefix_and_a_time_for_the_exit_barrier():
+    flags = ["--log-line-prefix-template", "${role_name}${local_rank}/${rank}@${hostname}| "]
+    flags += ["--exit_barrier_timeout=300", "--role", "r"]
+    result = run(*shell("echo hi", *flags)).expect(0)
+    assert lines(result.out) == [f"r0/0@{HOST}| hi", f"r1/1@{HOST}| hi"]
+
+
+def test_the_completion_script_completes_flags():
+    script = run(LOCKSTEP, "run", "--print-completion", "bash").expect(0).out
+    assert "--nproc-per-node" in run("bash", "-c", script + "complete -p lockstep").expect(0).out
+
+
 def test_the_first_failure_is_reported_last():
     script = f"""if [ $RANK = 1 ]; then await pid0; echo disk on fire >&2; exit 3; fi
                  trap 'echo tidying up >&2; exit 9' TERM; {IDLE}"""

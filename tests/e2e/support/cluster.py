@@ -43,19 +43,20 @@ class BatchJob:
 class Cluster:
     """The hosts "head" and "node1" to "nodeN", up for the length of a `with` block.
 
-    Commands take the options of harness.run, and run in the current directory.
+    Commands take the options of harness.run, and run in the current directory. `share` lists the
+    directories that the users alice and bob must be able to read.
     """
 
-    def __init__(self, nodes=2, conf=""):
+    def __init__(self, nodes=2, conf="", share=()):
         self.nodes = nodes
-        self.conf = conf
+        self.settings = {"TESTCLUSTER_CONF": conf, "TESTCLUSTER_SHARE": ":".join(map(str, share))}
 
     def __enter__(self):
         require(os.geteuid() == 0 and shutil.which("dpkg-query"), "root on Debian (testcluster)")
         self.directory = Path(tempfile.mkdtemp(prefix="testcluster-"))
         try:
             # The first start installs Slurm.
-            self._run("up", self.nodes, env={"TESTCLUSTER_CONF": self.conf}, timeout=600).expect(0)
+            self._run("up", self.nodes, env=self.settings, timeout=600).expect(0)
         except BaseException:
             self.__exit__()
             raise
@@ -83,6 +84,13 @@ class Cluster:
     def start(self, *command, host="head", **options):
         """Starts a command and returns its harness.Job."""
         return Job(TESTCLUSTER, "on", host, *command, **self._options(**options))
+
+    def start_as(self, user, *command, host="head"):
+        """Starts a command as alice or bob, in that user's home and with a login's variables."""
+        return Job(TESTCLUSTER, "as", user, host, *command, **self._options())
+
+    def home(self, user):
+        return self.directory / "home" / user
 
     def sbatch(self, *arguments, **options):
         """Submits sbatch's flags, a script and its arguments. The output goes to slurm-ID.out."""
