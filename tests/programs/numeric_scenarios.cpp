@@ -19,6 +19,7 @@ struct MixedNorms : Net {
     const auto y = (flat(hidden(x)) + untracked(hidden(x))).view({-1, 2, 2, 2});
     return head((spatial(y) + cumulative(y.tanh()) + frozen(y)).flatten(1));
   }
+  Optimization configure_optimizers() override { return SGD{.lr = 0.005}; }
   nn::BatchNorm1d flat = register_module("flat", nn::BatchNorm1d(8));
   nn::BatchNorm1d untracked = register_module(
       "untracked", nn::BatchNorm1d(nn::BatchNorm1dOptions(8).track_running_stats(false)));

@@ -37,13 +37,13 @@ def test_with_one_sample_only_layers_with_one_value_a_channel_stop_training():
     x = (torch.arange(16).double().square() * 0.37).sin().view(4, 1, 4)
     net = MixedNorms()
     net.load_state_dict(load_file("first.safetensors"))
-    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    optimizer = torch.optim.SGD(net.parameters(), 0.005)
     for row, target in zip(x.float(), x.sum(2, True).tanh().float(), strict=True):
         optimizer.zero_grad()
         nn.functional.mse_loss(net(row), target).backward()
         optimizer.step()
     ours = load_file("run/model.safetensors")
-    torch.testing.assert_close(ours, dict(net.state_dict()), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(ours, dict(net.state_dict()), atol=1e-5, rtol=1e-5)
 
 
 def test_batch_norm_learns_from_one_image_a_rank():
@@ -55,10 +55,10 @@ def test_batch_norm_learns_from_one_image_a_rank():
 
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_batch_norm_decides_layer_by_layer():
-    layers = [nn.Conv2d(1, 2, 7, 7), nn.BatchNorm2d(2), nn.Flatten(), nn.BatchNorm1d(32)]
+    layers = [nn.Conv2d(3, 2, 7, 7), nn.BatchNorm2d(2), nn.Flatten(), nn.BatchNorm1d(32)]
     torch.jit.script(nn.Sequential(*layers, nn.Linear(32, 10))).save("model.pt")
     flags = "--dataset synthetic --model-file model.pt --batch-size 1 --limit-val-batches 1"
-    train("run", *flags.split(), "--max-steps", 3)
+    train("run", *flags.split(), "--image-size", 28, "--max-steps", 3)
     weights = load_file("run/model.safetensors")
     assert (weights["1.num_batches_tracked"], weights["3.num_batches_tracked"]) == (3, 0)
     assert weights["1.running_mean"].any()

@@ -22,7 +22,8 @@ def test_mixed_precision_follows_float32_and_cannot_change_on_resume(precision):
     train("full", *SGD_MLP)
     train("mixed", *SGD_MLP, "--precision", precision, "--devices", 2, "--strategy", "fsdp")
     assert 0 < weight_distance("full", "mixed") < 0.01
-    assert "--precision was" in run(LOCKSTEP, "train", *SGD_MLP, "--run-dir", "mixed").expect(2).err
+    again = run(LOCKSTEP, "train", *SGD_MLP, "--run-dir", "mixed", "--precision", 32)
+    assert "--precision was" in again.expect(2).err
 
 
 @pytest.mark.parametrize("flags", ["", "--variant forward", "--strategy zero2", "--deterministic"])
