@@ -18,6 +18,13 @@ find_package(CURL)
 if(NOT CURL_FOUND)
   lockstep_note_missing(libcurl "reach an MLflow server or download anything")
 endif()
+
+# Debian's CMake files for libzip fail unless its command-line tools are installed too.
+find_path(LOCKSTEP_ZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(LOCKSTEP_ZIP_LIBRARY zip REQUIRED)
+add_library(lockstep_libzip INTERFACE)
+target_include_directories(lockstep_libzip SYSTEM INTERFACE ${LOCKSTEP_ZIP_INCLUDE_DIR})
+target_link_libraries(lockstep_libzip INTERFACE ${LOCKSTEP_ZIP_LIBRARY})
 include(${CMAKE_CURRENT_LIST_DIR}/ImageLibraries.cmake)
 
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8.

@@ -8,7 +8,7 @@ conda=${LOCKSTEP_CONDA:-$(type -P micromamba || type -P mamba || type -P conda |
 debian_build_packages=(g++ cmake ninja-build ccache mold python3-venv libfmt-dev libutfcpp-dev
   nlohmann-json3-dev libyaml-cpp-dev libcurl4-openssl-dev zlib1g-dev libssl-dev libgtest-dev
   libgmock-dev librapidcheck-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libgif-dev
-  libheif-dev libutf8proc-dev)
+  libheif-dev libutf8proc-dev libzip-dev)
 
 # keep_up_to_date INSTALLER PREFIX FILE: runs INSTALLER PREFIX FILE, unless PREFIX already holds
 # what FILE now lists.

@@ -9,6 +9,7 @@
 
 #include "base/last_words.h"
 #include "base/os/bounded.h"
+#include "base/secrets.h"
 
 namespace lockstep::console {
 namespace {
@@ -86,9 +87,11 @@ void open_log(const Path& file, std::string_view first_line) {
 }
 
 void info(std::string_view message) { emit(unless_quiet(instance().info_stream), "", message); }
-void warn(std::string_view message) { emit(unless_quiet(stderr), "warning: ", message); }
-void error(std::string_view message) { emit(stderr, "error: ", message); }
-void record(std::string_view message) { emit(nullptr, "", message); }
+void warn(std::string_view message) {
+  emit(unless_quiet(stderr), "warning: ", redact_message(message));
+}
+void error(std::string_view message) { emit(stderr, "error: ", redact_message(message)); }
+void record(std::string_view message) { emit(nullptr, "", redact_message(message)); }
 
 void show_status(std::string_view line) {
   Console& console = instance();
@@ -98,7 +101,7 @@ void show_status(std::string_view line) {
 }
 
 void last_error(std::string_view message) {
-  const std::string line = std::string("error: ").append(message);
+  const std::string line = "error: " + redact_message(message);
   // A progress bar, this process's or a child's, may have left the cursor in the middle of a line.
   const std::string erase(::isatty(STDERR_FILENO) != 0 ? kEraseLine : "");
   write_within(std::chrono::seconds(2), STDERR_FILENO, erase + line + '\n');
@@ -107,7 +110,7 @@ void last_error(std::string_view message) {
 
 void last_record(std::string_view message) {
   const int log = instance().log_fd;
-  if (log >= 0) write_within(std::chrono::seconds(1), log, std::string(message) + '\n');
+  if (log >= 0) write_within(std::chrono::seconds(1), log, redact_message(message) + '\n');
 }
 
 std::optional<PendingWrite> pending_write() {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <cstdint>
+#include <mutex>
 #include <utility>
 
 #include "base/name_words.h"
@@ -173,15 +174,20 @@ std::string_view value_after(std::string_view head, std::string_view name, std::
   return rest.starts_with("--") ? std::string_view() : leading_value(rest, "");
 }
 
-void find_named_secrets(std::string_view text, SecretViews& found) {
+template <typename Visit>
+void for_each_name(std::string_view text, const Visit& visit) {
   const auto in_name = [](char letter) {
     return is_letter_or_digit(letter) || letter == '_' || letter == '-' || letter == '.';
   };
   for (auto end = text.begin(); end != text.end();) {
     const auto begin = std::find_if(end, text.end(), in_name);
     end = std::find_if_not(begin, text.end(), in_name);
-    const std::string_view name(begin, end);
-    const std::string_view rest(end, text.end());
+    visit({text.begin(), begin}, {begin, end}, {end, text.end()});
+  }
+}
+
+void find_named_secrets(std::string_view text, SecretViews& found) {
+  for_each_name(text, [&](std::string_view head, std::string_view name, std::string_view rest) {
     if (has_token_shape(name)) found.push_back(name);
     if (name == "Bearer" || name == "login") {  // As in `wandb login KEY`.
       const std::string_view value = leading_value(after_blanks(rest), "'\"");
@@ -190,8 +196,17 @@ void find_named_secrets(std::string_view text, SecretViews& found) {
     } else if (name == "hooks.slack.com") {
       found.push_back(leading_value(rest.substr(rest.starts_with('/') ? 1 : 0), "'\""));
     } else if (const Secrecy secrecy = secrecy_of(name); secrecy != Secrecy::kPublic) {
-      const std::string_view value = value_after({text.begin(), begin}, name, rest);
+      const std::string_view value = value_after(head, name, rest);
       if (is_secret_value(secrecy, value)) found.push_back(value);
+    }
+  });
+}
+
+void find_repeats(std::string_view text, const std::vector<std::string>& secrets,
+                  SecretViews& found) {
+  for (const std::string& secret : secrets) {
+    for (auto at = text.find(secret); at != kNowhere; at = text.find(secret, at + 1)) {
+      found.push_back(text.substr(at, secret.size()));
     }
   }
 }
@@ -227,6 +242,16 @@ std::string with_secrets_masked(std::string_view text, SecretViews secrets) {
   return shown.append(text.substr(done));
 }
 
+struct RememberedSecrets {
+  std::mutex mutex;
+  std::vector<std::string> all;
+};
+
+RememberedSecrets& remembered_secrets() {
+  static auto* const live = new RememberedSecrets;  // Never destroyed: threads report during exit.
+  return *live;
+}
+
 }  // namespace
 
 std::string redact(std::string_view name, const std::string& value) {
@@ -240,16 +265,49 @@ std::vector<std::string> redact_command_line(std::vector<std::string> words) {
 }
 
 std::string redact_output(const std::string& text, const std::vector<std::string>& words) {
-  constexpr std::size_t kShortestTelling = 4;  // A shorter one would match by chance.
   SecretViews found = find_secrets("", text);
+  find_repeats(text, secrets_in(words), found);
+  return with_secrets_masked(text, std::move(found));
+}
+
+std::vector<std::string> secrets_in(const std::vector<std::string>& words) {
+  constexpr std::size_t kShortestTelling = 4;
+  std::vector<std::string> secrets;
   for (std::size_t i = 0; i < words.size(); ++i) {
     for (const std::string_view secret : find_secrets(flag_before(words, i), words[i])) {
-      if (secret.size() < kShortestTelling) continue;
-      for (auto at = text.find(secret); at != kNowhere; at = text.find(secret, at + 1)) {
-        found.push_back(std::string_view(text).substr(at, secret.size()));
-      }
+      if (secret.size() >= kShortestTelling) secrets.emplace_back(secret);
     }
   }
+  return secrets;
+}
+
+std::string redact_repeats(std::string_view text, const std::vector<std::string>& secrets) {
+  SecretViews found;
+  find_repeats(text, secrets, found);
+  return with_secrets_masked(text, std::move(found));
+}
+
+void remember_secrets(const std::vector<std::string>& words) {
+  const std::vector<std::string> secrets = secrets_in(words);
+  RememberedSecrets& remembered = remembered_secrets();
+  const std::scoped_lock lock(remembered.mutex);
+  remembered.all.insert(remembered.all.end(), secrets.begin(), secrets.end());
+}
+
+std::string redact_message(std::string_view text, std::vector<std::string> more) {
+  {
+    RememberedSecrets& remembered = remembered_secrets();
+    const std::scoped_lock lock(remembered.mutex);
+    more.insert(more.end(), remembered.all.begin(), remembered.all.end());
+  }
+  SecretViews found;
+  find_repeats(text, more, found);
+  find_uri_credentials(text, found);
+  for_each_name(text,
+                [&](std::string_view /*head*/, std::string_view name, std::string_view /*rest*/) {
+                  if (has_token_shape(name)) found.push_back(name);
+                });
+  std::erase(found, "");
   return with_secrets_masked(text, std::move(found));
 }
 

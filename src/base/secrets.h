@@ -20,4 +20,18 @@ namespace lockstep {
 [[nodiscard]] std::string redact_output(const std::string& text,
                                         const std::vector<std::string>& words);
 
+/// The secrets in a command line, but for those so short that other text would match by chance.
+[[nodiscard]] std::vector<std::string> secrets_in(const std::vector<std::string>& words);
+
+/// `text` with "***" wherever it repeats one of `secrets`.
+[[nodiscard]] std::string redact_repeats(std::string_view text,
+                                         const std::vector<std::string>& secrets);
+
+/// Has `redact_message` mask the secrets in these flags from now on. Thread-safe.
+void remember_secrets(const std::vector<std::string>& words);
+
+/// For an error or a warning, in which a credential's name is mostly followed by prose: masks the
+/// remembered secrets and `more`, the credentials of any URI, and tokens of well-known shapes.
+[[nodiscard]] std::string redact_message(std::string_view text, std::vector<std::string> more = {});
+
 }  // namespace lockstep

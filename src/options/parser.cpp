@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/os/files.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "options/config_file.h"
@@ -69,6 +70,8 @@ Level read_config(const Path& file, const FlagList& flags) {
   const auto not_flags = split(list == entries.end() ? "" : list->text.value_or(""), ',');
   for (const ConfigEntry& entry : entries) {
     if (entry.key == kNotFlagsKey || std::ranges::count(not_flags, entry.key) > 0) continue;
+    if (entry.text) remember_secrets({"--" + entry.key, *entry.text});
+    remember_secrets(entry.items);
     const std::string place = fmt::format("{}:{}: ", file.string(), entry.line);
     const std::string name = flag_name(flags, entry.key);
     const Flag* flag = find_flag(flags, name);
@@ -123,6 +126,7 @@ ParseOutcome answer_questions(const std::vector<std::string>& arguments, const s
 
 std::vector<Level> read_levels(const std::vector<std::string>& arguments, const FlagList& flags,
                                std::vector<std::string>* positionals) {
+  remember_secrets(arguments);
   std::vector<Level> levels;
   Level command_line;
   bool flags_ended = false;

@@ -1,4 +1,4 @@
-lockstep_wing(run USES base options LINKS ZLIB::ZLIB)
+lockstep_wing(run USES base options LINKS ZLIB::ZLIB lockstep_libzip)
 lockstep_folders(lockstep_run io weights checkpoints files directory loggers mlflow mlflow/model
                  report terminal)
 

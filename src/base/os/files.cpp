@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/os/durable_write.h"
 #include "base/os/write_fence.h"
 
 namespace lockstep {
@@ -93,21 +94,7 @@ void sync_path(const Path& path) {
 }
 
 void replace_file(const Path& file, std::string_view bytes, Access access) {
-  WriteFence::pass(file);
-  const Path staging = Path(file) += ".partial";
-  try {
-    ::unlink(staging.c_str());  // One that a crash left would keep its own permissions.
-    const UniqueFd fd(::open(staging.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                             access == Access::kOwner ? 0600 : 0666));
-    if (!fd) throw_file_error("write", staging);
-    write_all(fd.get(), bytes, file);
-    sync_path(staging);
-    if (::rename(staging.c_str(), file.c_str()) != 0) throw_file_error("replace", file);
-  } catch (const Error&) {
-    ::unlink(staging.c_str());
-    throw;
-  }
-  sync_path(file.has_parent_path() ? file.parent_path() : ".");
+  replace_streamed(real_disk(), file, [&](const ByteSink& sink) { sink(bytes); }, {access});
 }
 
 void make_directories(const Path& directory) {

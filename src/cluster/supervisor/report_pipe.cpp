@@ -11,6 +11,7 @@
 
 #include "base/net/cbor.h"
 #include "base/os/child.h"
+#include "base/secrets.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -65,7 +66,8 @@ bool send_record(const char* kind, int exit_status, std::string_view text) {
 }  // namespace
 
 bool report_to_supervisor(std::string_view message, int exit_status) {
-  return send_record(kExiting, exit_status, message.substr(0, kMaxMessageBytes));
+  // The supervisor may not know this process's secrets.
+  return send_record(kExiting, exit_status, redact_message(message).substr(0, kMaxMessageBytes));
 }
 
 void report_started_to_supervisor() { send_record(kStarted, 0, ""); }

@@ -67,7 +67,7 @@ Checkpoint read_files(const Path& directory, const Manifest& manifest,
     FileDigest found;
     const auto bytes = std::make_shared<const std::string>(reading([&] {
       return file.read(file.size(), [&](std::string_view chunk) {
-        found = {found.size + chunk.size(), crc32_of(chunk, found.crc32)};
+        found.add(chunk);
         if (on_progress) on_progress();
       });
     }));

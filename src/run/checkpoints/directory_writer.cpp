@@ -57,9 +57,13 @@ Manifest write_tensor_files(Disk& disk, const Path& directory, const Checkpoint&
     TensorFile file{.tensors = tensors};
     // People deploy this file by itself.
     if (name == model_file_name) file.metadata = metadata_in(checkpoint.trainer_json);
-    manifest.files[name] = write_streamed(
-        disk, directory / name, [&](const ByteSink& sink) { stream_safetensors(file, sink); },
-        on_progress);
+    const auto note = [&, &digest = manifest.files[name]](std::string_view chunk) {
+      digest.add(chunk);
+      if (on_progress) on_progress();
+    };
+    write_streamed(disk, directory / name,
+                   [&](const ByteSink& sink) { stream_safetensors(file, sink); },
+                   {.on_chunk = note});
   }
   return manifest;
 }
@@ -82,8 +86,7 @@ DirectoryWriter::Published DirectoryWriter::publish(const Checkpoint& checkpoint
     Published published{.manifest = write_tensor_files(disk_, staging, checkpoint, on_progress_)};
     if (finish) finish(published.manifest);
     const std::string text = encode_manifest(published.manifest);
-    write_streamed(
-        disk_, staging / manifest_name, [&](const ByteSink& sink) { sink(text); }, on_progress_);
+    write_streamed(disk_, staging / manifest_name, [&](const ByteSink& sink) { sink(text); });
     disk_.sync_directory(staging);
     if (before_commit) before_commit();
     published.displaced = take_name(staging, target);

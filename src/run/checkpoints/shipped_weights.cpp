@@ -9,19 +9,10 @@
 #include "base/direction.h"
 #include "base/json.h"
 #include "run/checkpoints/retention.h"
-#include "run/files/layout.h"
+#include "run/files/summary.h"
 
 namespace lockstep {
 namespace {
-
-/// Null if the file, or that member of it, cannot be read.
-nlohmann::json member_of_file(const Path& file, const char* key) {
-  try {
-    return json_member(parse_json_object(InputFile(file).read(max_manifest_bytes), "it"), key);
-  } catch (const std::runtime_error&) {
-    return nullptr;
-  }
-}
 
 bool records_early_stop(const Manifest& manifest) {
   const nlohmann::json record = parse_json_object(manifest.trainer_json, "the trainer's record");
@@ -30,7 +21,7 @@ bool records_early_stop(const Manifest& manifest) {
 
 /// Unset if the run's record does not tell.
 std::optional<bool> run_maximises(const Path& run_dir, const std::string& monitor) {
-  const nlohmann::json mode = member_of_file(run_dir / run_file::kHparams, "monitor-mode");
+  const nlohmann::json mode = parse_shallow_json(read_hparams(run_dir)["monitor-mode"]);
   try {
     return mode.is_string() ? std::optional(higher_is_better(monitor, mode)) : std::nullopt;
   } catch (const UsageError&) {
@@ -72,8 +63,7 @@ std::optional<CatalogEntry> best_before_early_stop(const Path& run_dir) {
   const CatalogEntry& last = entries.back();
   if (!last.manifest || !records_early_stop(*last.manifest)) return std::nullopt;
   // It may have gone on since, with checkpointing off.
-  if (json_count(member_of_file(run_dir / run_file::kSummary, "step")) > last.step)
-    return std::nullopt;
+  if (read_summary(run_dir).value_or(RunSummary{}).step > last.step) return std::nullopt;
   const auto best = best_of_run(run_dir, entries);
   return best && best->step < last.step ? best : std::nullopt;
 }

@@ -7,13 +7,13 @@
 #include <limits>
 
 #include "base/console.h"
+#include "base/os/disk.h"
 #include "base/os/environment.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "run/directory/ownership.h"
 #include "run/files/layout.h"
 #include "run/files/run_state.h"
-#include "run/io/disk.h"
 #include "run/loggers/run_tracker.h"
 #include "run/weights/safetensors.h"
 

@@ -52,8 +52,9 @@ OutputFile::OutputFile(Path path, OutputKind kind, bool force, const Path& sourc
 
 void OutputFile::write(const ByteSource& bytes) const {
   if (version() != checked_) check();
-  make_directories(resolve_path(path_).parent_path());
-  replace_streamed(real_disk(), path_, bytes, {});
+  const Path target = resolve_output(path_);
+  make_directories(target.parent_path());
+  replace_streamed(real_disk(), target, bytes);
 }
 
 void OutputFile::write(std::string_view bytes) const {
@@ -67,11 +68,7 @@ std::optional<OutputFile::Version> OutputFile::version() const {
 }
 
 void OutputFile::check() const {
-  const Path target = resolve_path(path_);
-  if (is_taken(target) && type_of(target) != std::filesystem::file_type::regular) {
-    throw UsageError(fmt::format("cannot write {}: it is not a regular file", path_.string()),
-                     "give the name of a file");
-  }
+  const Path target = resolve_output(path_);
   if (force_) return;
   if (const auto owner = owner_of_name(target)) refuse("is part of " + *owner);
   if (!is_taken(target)) return;

@@ -7,7 +7,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/secrets.h"
 #include "base/text.h"
+#include "options/settings.h"
 #include "run/files/append_lines.h"
 #include "run/files/csv.h"
 #include "run/files/json_file.h"
@@ -60,7 +62,13 @@ std::optional<RunInfo> read_run_info(const Path& run_dir) {
   std::optional<RunInfo> info;
   read_json_file(run_dir / run_file::kRunInfo, kFormatVersion, [&](const Json& json) {
     info = RunInfo{.name = json.at("name"), .starts = json.at("starts")};
-    for (const auto& [name, value] : json.at("options").items()) info->options[name] = value.dump();
+    // An earlier release knew fewer secrets.
+    for (const auto& [name, value] : json.at("options").items()) {
+      info->options[name] = redact_json(name, value.dump());
+    }
+    for (RunStart& start : info->starts) {
+      start.command_line = redact_command_line(std::move(start.command_line));
+    }
   });
   return info;
 }

@@ -7,21 +7,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "run/files/json_file.h"
 #include "run/files/layout.h"
 #include "run/loggers/provenance.h"
 
 namespace lockstep {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr int kMostLevels = 3;
-constexpr std::size_t kMostSummaryBytes = std::size_t{64} << 20U;
 /// Where the lock cannot tell, a run that has written nothing for this long is taken for dead.
 constexpr double kLongestSilence = 120;
 constexpr std::array kLiveFiles = {run_file::kMetrics, run_file::kSystem, run_file::kRunInfo,
@@ -34,28 +28,6 @@ double modified_at(const Path& file) {
   if (!fd || ::fstat(fd.get(), &found) != 0) return 0;
   return static_cast<double>(found.st_mtim.tv_sec) +
          (static_cast<double>(found.st_mtim.tv_nsec) / 1e9);
-}
-
-std::optional<RunSummary> read_ending(const Path& file) {
-  if (std::error_code absent; !is_regular_file(file, absent)) return std::nullopt;
-  try {
-    const Json json = parse_shallow_json(read_file(file, kMostSummaryBytes));
-    RunSummary summary{.status = json.at("status"),
-                       .step = json.value("step", std::int64_t{0}),
-                       .resumed_from_step = json.value("resumed_from_step", std::int64_t{0}),
-                       .world_size = json.value("world_size", 1),
-                       .error = json.value("error", "")};
-    if (const Json rate = json.value("samples_per_second", Json()); rate.is_number()) {
-      summary.samples_per_second = rate;
-    }
-    const Json metrics = json.value("metrics", Json::object());
-    for (const auto& [name, value] : metrics.items()) {
-      summary.metrics[name] = value.is_number() ? value.get<double>() : std::nan("");
-    }
-    return summary;
-  } catch (const std::exception&) {  // A new start may also have removed it just now.
-    return std::nullopt;
-  }
 }
 
 void add_runs(const Path& directory, int levels, std::vector<Path>& runs) {
@@ -149,7 +121,7 @@ RunState read_run_state(const Path& run_dir) {
   const Path root = locked_directory(run_dir);
   LifeSigns signs{.lock = look_at_lock(root),
                   .locked_at = modified_at(root / run_file::kLock),
-                  .summary = read_ending(run_dir / run_file::kSummary),
+                  .summary = read_summary(run_dir),
                   .summary_at = modified_at(run_dir / run_file::kSummary),
                   .now = unix_seconds()};
   for (const char* const name : kLiveFiles) {

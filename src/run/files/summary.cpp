@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/secrets.h"
 #include "run/files/layout.h"
 
 namespace lockstep {
@@ -35,7 +36,7 @@ nlohmann::json read_object(const Path& file) {
 void write_summary(const Path& run_dir, const RunSummary& summary) {
   OrderedJson json;
   json["status"] = summary.status;
-  if (!summary.error.empty()) json["error"] = summary.error;
+  if (!summary.error.empty()) json["error"] = redact_message(summary.error);
   json["step"] = summary.step;
   json["epoch"] = summary.epoch;
   json["world_size"] = summary.world_size;
@@ -53,10 +54,14 @@ std::optional<RunSummary> read_summary(const Path& run_dir) {
   try {
     RunSummary summary{.status = json.at("status"),
                        .step = json.value("step", std::int64_t{0}),
+                       .epoch = json_count(json["epoch"]).value_or(0),
                        .resumed_from_step = json.value("resumed_from_step", std::int64_t{0}),
                        .seed = json.value("seed", std::int64_t{0}),
                        .world_size = json.value("world_size", 1),
                        .error = json.value("error", "")};
+    if (!summary.error.empty()) {
+      summary.error = redact_message(summary.error, secrets_in_hparams(run_dir));
+    }
     if (json["samples_per_second"].is_number())
       summary.samples_per_second = json["samples_per_second"];
     if (json["weights_sha256"].is_string()) summary.weights_sha256 = json["weights_sha256"];
@@ -76,6 +81,15 @@ std::map<std::string, std::string> read_hparams(const Path& run_dir) {
     if (value.is_primitive()) values[name] = redact_json(name, json_line(value));
   }
   return values;
+}
+
+std::vector<std::string> secrets_in_hparams(const Path& run_dir) {
+  const nlohmann::json json = read_object(run_dir / run_file::kHparams);
+  std::vector<std::string> words;
+  for (const auto& [name, value] : json.items()) {
+    if (value.is_string()) words.insert(words.end(), {"--" + name, value.get<std::string>()});
+  }
+  return secrets_in(words);
 }
 
 void write_hparams(const Path& run_dir, const Settings& settings) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/os/files.h"
 #include "options/settings.h"
@@ -18,7 +19,7 @@ struct RunSummary {
   int world_size = 1;
   std::map<std::string, double> metrics{};
   std::string weights_sha256{};  ///< Written as null if empty.
-  std::string error{};           ///< Left out if empty.
+  std::string error{};           ///< Left out if empty. Its secrets are masked, both ways.
   double samples_per_second = 0;
 };
 
@@ -34,5 +35,8 @@ void write_hparams(const Path& run_dir, const Settings& settings);
 
 /// Its values by name, each a JSON scalar, with secrets masked. None if it cannot be read.
 [[nodiscard]] std::map<std::string, std::string> read_hparams(const Path& run_dir);
+
+/// Those that an earlier release left there in clear, and so perhaps in the run's other files.
+[[nodiscard]] std::vector<std::string> secrets_in_hparams(const Path& run_dir);
 
 }  // namespace lockstep

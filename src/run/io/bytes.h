@@ -1,16 +1,13 @@
 #pragma once
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 
+#include "base/byte_stream.h"
 #include "base/malformed.h"
 #include "base/utf8.h"
 
 namespace lockstep {
-
-/// Receives a file's bytes in order. A piece need not outlive the call.
-using ByteSink = std::function<void(std::string_view)>;
 
 /// Reads forward through bytes that cannot be trusted. Throws Malformed at their end.
 class ByteReader {

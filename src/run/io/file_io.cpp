@@ -14,10 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t chunk_bytes = std::size_t{4} << 20U;
-/// Smaller pieces are gathered, since network file systems charge by the call.
-constexpr std::size_t gather_bytes = std::size_t{256} << 10U;
-/// One sync of many gigabytes would report no progress for minutes.
-constexpr std::uint64_t sync_bytes = std::uint64_t{128} << 20U;
 
 [[noreturn]] void throw_unreadable(const Path& path) {
   const int error = errno;
@@ -27,61 +23,6 @@ constexpr std::uint64_t sync_bytes = std::uint64_t{128} << 20U;
 }
 
 }  // namespace
-
-FileDigest write_streamed(Disk& disk, const Path& file, const ByteSource& source,
-                          const Progress& on_progress) {
-  const std::unique_ptr<Disk::File> output = disk.create(file);
-  FileDigest digest;
-  std::uint64_t synced = 0;
-  const auto write = [&](std::string_view bytes) {
-    while (!bytes.empty()) {
-      const std::string_view chunk = bytes.substr(0, chunk_bytes);
-      bytes.remove_prefix(chunk.size());
-      digest = {digest.size + chunk.size(), crc32_of(chunk, digest.crc32)};
-      output->append(chunk);
-      if (digest.size - synced >= sync_bytes) {
-        output->sync();
-        synced = digest.size;
-      }
-      if (on_progress) on_progress();
-    }
-  };
-  std::string gathered;
-  source([&](std::string_view piece) {
-    const bool large = piece.size() >= gather_bytes;
-    if (!large) gathered += piece;
-    if (large || gathered.size() >= gather_bytes) {
-      write(gathered);
-      gathered.clear();
-    }
-    if (large) write(piece);
-  });
-  write(gathered);
-  output->sync();
-  return digest;
-}
-
-void replace_streamed(Disk& disk, const Path& file, const ByteSource& source,
-                      const Progress& on_progress) {
-  const Path target = resolve_path(file);
-  if (is_taken(target) && type_of(target) != fs::file_type::regular) {
-    throw UsageError(fmt::format("cannot write {}: it is not a regular file", file.string()),
-                     "give the name of a file");
-  }
-  const Path staging = Path(target) += ".partial";
-  try {
-    if (is_taken(staging)) disk.remove(staging);
-    write_streamed(disk, staging, source, on_progress);
-    disk.rename(staging, target);
-  } catch (...) {
-    try {
-      disk.remove(staging);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the cause.
-    }
-    throw;
-  }
-  disk.sync_directory(target.parent_path());
-}
 
 InputFile::InputFile(Path path)
     : path_(std::move(path)), fd_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -150,6 +91,15 @@ Path resolve_path(const Path& path) {
     throw_file_error("reach", path);
   }
   return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+Path resolve_output(const Path& path) {
+  Path target = resolve_path(path);
+  if (is_taken(target) && type_of(target) != fs::file_type::regular) {
+    throw UsageError(fmt::format("cannot write {}: it is not a regular file", path.string()),
+                     "give the name of a file");
+  }
+  return target;
 }
 
 std::string cause_of(const std::exception& error) {

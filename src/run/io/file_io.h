@@ -4,30 +4,22 @@
 #include <string>
 #include <vector>
 
+#include "base/os/durable_write.h"
 #include "run/io/bytes.h"
-#include "run/io/disk.h"
 
-/// Large files, read and written in chunks. `on_progress` may be empty, and follows each chunk.
+/// Large files, read in chunks, and questions about paths.
 namespace lockstep {
 
+/// Called after each chunk. May be empty.
 using Progress = std::function<void()>;
-/// Hands all of a file's bytes to the sink.
-using ByteSource = std::function<void(const ByteSink&)>;
 
 struct FileDigest {
   std::uint64_t size = 0;
   std::uint32_t crc32 = 0;
+
+  void add(std::string_view bytes) { *this = {size + bytes.size(), crc32_of(bytes, crc32)}; }
   bool operator==(const FileDigest&) const = default;
 };
-
-/// Creates `file` and makes its bytes, though not yet its name, durable. Throws Error.
-FileDigest write_streamed(Disk& disk, const Path& file, const ByteSource& source,
-                          const Progress& on_progress);
-
-/// After a crash at any point, `file` holds all of its old bytes or all of the new ones. Writes
-/// through a symbolic link, and refuses a directory or a device. Throws Error, leaving no part.
-void replace_streamed(Disk& disk, const Path& file, const ByteSource& source,
-                      const Progress& on_progress);
 
 /// A regular file, open for reading. Each call throws UsageError.
 class InputFile {
@@ -54,6 +46,10 @@ class InputFile {
 
 /// An absolute path with no links and no final slash. It need not exist. Throws Error.
 [[nodiscard]] Path resolve_path(const Path& path);
+
+/// The file that an output named `path` replaces, which is behind any link. Throws UsageError for a
+/// directory or a device.
+[[nodiscard]] Path resolve_output(const Path& path);
 
 /// An Error's message without its remedy.
 [[nodiscard]] std::string cause_of(const std::exception& error);

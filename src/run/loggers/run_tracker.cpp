@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
-#include "base/secrets.h"
 #include "base/text.h"
 #include "run/files/json_file.h"
 #include "run/files/layout.h"
@@ -23,11 +22,6 @@ using Json = nlohmann::json;
 
 constexpr std::chrono::seconds kFlushPatience{2};
 
-Json shown_value(const std::string& name, const Setting& setting) {
-  const Json value = Json::parse(setting.json);
-  return value.is_string() ? Json(redact(name, value)) : value;
-}
-
 Hyperparameters::mapped_type typed(const Json& value) {
   if (value.is_boolean()) return value.get<bool>();
   if (value.is_number_integer()) return value.get<std::int64_t>();
@@ -41,7 +35,7 @@ void add_settings(LoggedRun& run, const Settings& settings) {
     if (setting.is_flag) std::ranges::replace(key, '-', '_');
     if (settings.contains(key)) key = name;  // The program has recorded a value of that name.
     (setting.from_program ? run.hyperparameters : run.options)[key] =
-        typed(shown_value(name, setting));
+        typed(Json::parse(setting.json));
   }
 }
 
@@ -54,9 +48,7 @@ void record_start(const LoggedRun& run, const Settings& settings, RunStart start
     std::filesystem::rename(file, Path(file) += ".old");
     console::warn(file.string() + " cannot be read, and is now run.json.old; a new one begins");
   }
-  for (const auto& [name, setting] : settings) {
-    info.options[name] = json_line(shown_value(name, setting));
-  }
+  for (const auto& [name, setting] : settings) info.options[name] = setting.json;
   info.starts.push_back(std::move(start));
   write_run_info(run.directory, info);
 }

@@ -11,6 +11,8 @@
 #include "base/hash.h"
 #include "base/secrets.h"
 #include "base/text.h"
+#include "run/files/summary.h"
+#include "run/io/file_io.h"
 
 namespace lockstep::mlflow {
 namespace {
@@ -287,7 +289,14 @@ void Delivery::send_file(const std::string& name) {
       !is_regular_file(symlink_status(file))) {
     return;
   }
-  client_.upload(*run_, file);
+  const std::vector<std::string> secrets = secrets_in_hparams(spool_.run_dir());
+  if (secrets.empty() || name == kModelFile) {
+    client_.upload(*run_, file);
+  } else {
+    const InputFile input(file);
+    client_.upload(
+        *run_, Artifact{.path = name, .text = redact_repeats(input.read(input.size()), secrets)});
+  }
   uploaded_.insert(name);
 }
 

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/console.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "run/files/layout.h"
 #include "run/loggers/provenance.h"
@@ -34,7 +35,7 @@ bool was_requeued(const Path& run_dir) {
 }
 
 bool may_restart(const Path& run_dir) {
-  return parse_int(recorded_options(run_dir)["max-restarts"]).value_or(0) > 0;
+  return parse_int(read_hparams(run_dir)["max-restarts"]).value_or(0) > 0;
 }
 
 /// Tells whether more may be written to a run's logs.
@@ -123,10 +124,11 @@ void await_directory(const Path& directory) {
 
 void read_run_log(const Path& run_dir, int rank, bool follow, const TextSink& sink) {
   const std::string name = fmt::format("rank-{}.log", rank);
+  const std::vector<std::string> secrets = secrets_in_hparams(run_dir);
   bool found = false;
   const TextSink noting = [&](std::string_view text) {
     found = true;
-    sink(text);
+    sink(redact_message(text, secrets));
   };
   FileFollower(run_dir / "logs/earlier" / name).read_new(noting);
   RunWatch goes_on(run_dir);

@@ -4,17 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "base/secrets.h"
-#include "run/files/json_file.h"
 #include "run/files/layout.h"
 
 namespace lockstep {
 namespace {
-
-constexpr std::size_t kMostOptionBytes = std::size_t{64} << 20U;
 
 std::span<const SystemSample> since_newest_start(const RunView& run) {
   if (run.info.starts.empty()) return run.samples;
@@ -82,23 +77,6 @@ std::optional<double> RunView::seconds_left() const {
                   (recent.back().time - first.time) / steps * static_cast<double>(*total - step()));
 }
 
-std::map<std::string, std::string> recorded_options(const Path& run_dir) {
-  const Path file = run_dir / run_file::kHparams;
-  std::map<std::string, std::string> found;
-  if (std::error_code absent; !is_regular_file(file, absent)) return found;
-  try {
-    const nlohmann::json json = parse_shallow_json(read_file(file, kMostOptionBytes));
-    if (!json.is_object()) return found;
-    for (const auto& [name, value] : json.items()) {
-      if (name == kNotFlagsKey) continue;
-      found[name] = json_line(value.is_string() ? nlohmann::json(redact(name, value)) : value);
-    }
-    return found;
-  } catch (const Error&) {
-    return {};
-  }
-}
-
 RunView view_run(const Path& run_dir) {
   RunView run{.directory = run_dir, .state = read_run_state(run_dir)};
   const auto attempt = [&](const auto& read) {
@@ -111,7 +89,7 @@ RunView view_run(const Path& run_dir) {
   attempt([&] { run.info = read_run_info(run_dir).value_or(RunInfo{}); });
   attempt([&] { run.curves = read_curves(run_dir); });
   attempt([&] { run.samples = read_system_samples(run_dir); });
-  if (run.info.options.empty()) run.info.options = recorded_options(run_dir);
+  if (run.info.options.empty()) run.info.options = read_hparams(run_dir);
   if (run.info.name.empty()) run.info.name = directory_name(run_dir);
   if (std::error_code absent;
       !run.state.summary && !run.state.alive && exists(run_dir / run_file::kSummary, absent)) {

@@ -34,9 +34,6 @@ struct RunView {
 /// Changes no file, and throws for none.
 [[nodiscard]] RunView view_run(const Path& run_dir);
 
-/// The run's options alone, as in RunInfo; none if they cannot be read.
-[[nodiscard]] std::map<std::string, std::string> recorded_options(const Path& run_dir);
-
 /// What `lockstep status` prints, with no newline at its end.
 [[nodiscard]] std::string format_status(const RunView& run);
 [[nodiscard]] std::string format_status_json(const RunView& run);

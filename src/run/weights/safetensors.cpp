@@ -188,9 +188,12 @@ TensorFile decode_safetensors(std::shared_ptr<const std::string> bytes, const st
 
 void write_safetensors(const Path& path, const TensorFile& file,
                        const std::function<void()>& on_progress) {
-  replace_streamed(
-      real_disk(), path, [&](const ByteSink& sink) { stream_safetensors(file, sink); },
-      on_progress);
+  const auto report = [&](std::string_view /*chunk*/) {
+    if (on_progress) on_progress();
+  };
+  replace_streamed(real_disk(), resolve_output(path),
+                   [&](const ByteSink& sink) { stream_safetensors(file, sink); },
+                   {.on_chunk = report});
 }
 
 std::string weights_sha256(const HostTensors& tensors) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "run/io/file_io.h"
 #include "run/weights/torch_types.h"
 
 namespace lockstep {
@@ -113,25 +114,25 @@ std::string gather(std::string_view storage, const View& view, std::uint64_t siz
 
 }  // namespace
 
-TorchArchive::TorchArchive(std::shared_ptr<const std::string> bytes)
-    : bytes_(std::move(bytes)),
-      entries_(list_zip(*bytes_)),
-      copy_allowance_(base_allowance + (8 * bytes_->size())),
-      view_allowance_(base_allowance + (256 * bytes_->size())) {
-  const auto main = std::ranges::find_if(entries_, [](const auto& entry) {
+TorchArchive::TorchArchive(const Path& file) : zip_(file) {
+  const std::uint64_t size = InputFile(file).size();
+  copy_allowance_ = base_allowance + (9 * size);  // Reading each record once is a copy too.
+  view_allowance_ = base_allowance + (256 * size);
+  const auto& entries = zip_.entries();
+  const auto main = std::ranges::find_if(entries, [](const auto& entry) {
     return entry.first.substr(entry.first.find('/') + 1) == "data.pkl";
   });
-  if (main == entries_.end()) {
+  if (main == entries.end()) {
     throw UnsupportedContent("it is a ZIP archive, but not one from torch.save",
                              "if it holds a weights file, unpack it and give that file");
   }
   folder_ = main->first.substr(0, main->first.find('/') + 1);
-  if (entries_.contains(folder_ + "constants.pkl")) {
+  if (entries.contains(folder_ + "constants.pkl")) {
     throw UnsupportedContent(
         "it is a TorchScript archive, as torch.jit.save and C++'s torch::save write",
         "in Python: torch.save(torch.jit.load(PATH).state_dict(), 'weights.pt')");
   }
-  if (entries_.contains(folder_ + "byteorder") && record("byteorder").bytes == "big") {
+  if (entries.contains(folder_ + "byteorder") && *record("byteorder") == "big") {
     throw UnsupportedContent("it was saved on a big-endian machine",
                              "in Python: torch.save(torch.load(PATH), 'weights.pt')");
   }
@@ -139,22 +140,11 @@ TorchArchive::TorchArchive(std::shared_ptr<const std::string> bytes)
 
 const TorchArchive::Record& TorchArchive::record(const std::string& name) {
   if (const auto known = records_.find(name); known != records_.end()) return known->second;
-  const auto found = entries_.find(folder_ + name);
-  if (found == entries_.end()) throw Malformed(fmt::format("it lacks {}", printable(name)));
-  const ZipEntry& entry = found->second;
-  // Entries that overlap could make checking them take for ever.
-  spend(copy_allowance_, entry.deflated ? std::max(entry.size, entry.stored.size()) : 0);
-  spend(view_allowance_, entry.size);
-  Record read{entry.stored, bytes_};
-  if (entry.deflated) {
-    const auto inflated = std::make_shared<const std::string>(inflate_entry(entry));
-    read = {*inflated, inflated};
-  }
-  // torch.serialization.set_crc32_options(False) leaves a zero.
-  if (entry.crc32 != 0 && entry.crc32 != crc32_of(read.bytes)) {
-    throw Malformed(fmt::format("its record {} does not match its checksum", printable(name)));
-  }
-  return records_[name] = std::move(read);
+  const auto found = zip_.entries().find(folder_ + name);
+  if (found == zip_.entries().end()) throw Malformed(fmt::format("it lacks {}", printable(name)));
+  // Entries that overlap could make reading them take for ever.
+  spend(copy_allowance_, std::max(found->second.size, found->second.packed_size));
+  return records_[name] = std::make_shared<const std::string>(zip_.read(found->first));
 }
 
 std::optional<HostTensor> TorchArchive::tensor(const PickleValue& value, const std::string& name) {
@@ -217,15 +207,15 @@ HostTensor TorchArchive::rebuild(const PickleValue& function, const PickleValue&
 
   const Record& storage = record("data/" + std::string(key));
   const auto view =
-      plan_view(tensor, strides, to_count(item(arguments, 1, name), name), storage.bytes.size());
+      plan_view(tensor, strides, to_count(item(arguments, 1, name), name), storage->size());
   if (!view) throw Malformed(fmt::format("'{}' reaches past its storage", printable(name)));
   spend(view_allowance_, *size);
   if (view->axes.empty()) {
-    tensor.bytes = storage.bytes.substr(view->start, *size);
-    tensor.owner = storage.owner;
+    tensor.bytes = std::string_view(*storage).substr(view->start, *size);
+    tensor.owner = storage;
   } else {
     spend(copy_allowance_, *size);
-    const auto copy = std::make_shared<const std::string>(gather(storage.bytes, *view, *size));
+    const auto copy = std::make_shared<const std::string>(gather(*storage, *view, *size));
     tensor.bytes = *copy;
     tensor.owner = copy;
   }

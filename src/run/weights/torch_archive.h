@@ -7,7 +7,7 @@
 
 #include "run/weights/host_tensor.h"
 #include "run/weights/pickle.h"
-#include "run/weights/zip.h"
+#include "run/weights/zip_file.h"
 
 namespace lockstep {
 
@@ -25,30 +25,26 @@ struct UnsupportedContent : std::runtime_error {
 /// which may share their bytes, 64 MiB plus 256 times its size.
 class TorchArchive {
  public:
-  explicit TorchArchive(std::shared_ptr<const std::string> bytes);
+  explicit TorchArchive(const Path& file);
 
   /// Valid while this archive lives.
-  [[nodiscard]] std::string_view pickle() { return record("data.pkl").bytes; }
+  [[nodiscard]] std::string_view pickle() { return *record("data.pkl"); }
 
   /// The tensor that `value` describes, row-major; nothing if it is no tensor.
   [[nodiscard]] std::optional<HostTensor> tensor(const PickleValue& value, const std::string& name);
 
  private:
-  struct Record {
-    std::string_view bytes;
-    std::shared_ptr<const void> owner;
-  };
+  using Record = std::shared_ptr<const std::string>;
 
   const Record& record(const std::string& name);
   HostTensor rebuild(const PickleValue& function, const PickleValue& arguments,
                      const std::string& name);
 
-  std::shared_ptr<const std::string> bytes_;
-  std::map<std::string_view, ZipEntry> entries_;
+  ZipReader zip_;
   std::string folder_;
   std::map<std::string, Record> records_;
-  std::uint64_t copy_allowance_;
-  std::uint64_t view_allowance_;
+  std::uint64_t copy_allowance_ = 0;
+  std::uint64_t view_allowance_ = 0;
 };
 
 }  // namespace lockstep

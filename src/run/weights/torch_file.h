@@ -1,17 +1,12 @@
 #pragma once
-#include <memory>
-#include <string>
-
 #include "run/io/bytes.h"
 #include "run/weights/weights.h"
 
 /// Files of Python's torch.save, with neither Python nor LibTorch.
 namespace lockstep {
 
-/// Finds the state dict in a torch.save archive, and runs nothing. Throws UsageError, naming
-/// `origin`.
-[[nodiscard]] Weights decode_torch_file(std::shared_ptr<const std::string> bytes,
-                                        const std::string& origin);
+/// Finds the state dict in a torch.save archive, and runs nothing. Throws UsageError.
+[[nodiscard]] Weights read_torch_file(const Path& file);
 
 /// A state dict that torch.load reads with weights_only=True. Throws UsageError for a dtype that
 /// PyTorch lacks.

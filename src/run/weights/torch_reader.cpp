@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "run/io/bytes.h"
 #include "run/weights/torch_archive.h"
 #include "run/weights/torch_file.h"
 
@@ -130,8 +131,8 @@ const PickleValue& untagged(const PickleValue& value) {
   return tagged ? *value.arguments->items.front() : value;
 }
 
-Weights find_weights(std::shared_ptr<const std::string> bytes) {
-  TorchArchive archive(std::move(bytes));
+Weights find_weights(const Path& file) {
+  TorchArchive archive(file);
   const Pickle pickle(archive.pickle());
   const PickleValue& root = untagged(pickle.root());
   if (is_module(root)) refuse_module();
@@ -148,9 +149,10 @@ Weights find_weights(std::shared_ptr<const std::string> bytes) {
 
 }  // namespace
 
-Weights decode_torch_file(std::shared_ptr<const std::string> bytes, const std::string& origin) {
+Weights read_torch_file(const Path& file) {
+  const std::string origin = file.string();
   try {
-    return find_weights(std::move(bytes));
+    return find_weights(file);
   } catch (const Malformed& problem) {
     throw UsageError(fmt::format("{} is not a valid torch.save file: {}", origin, problem.what()),
                      "copy, download or save it again");

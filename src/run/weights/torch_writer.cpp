@@ -6,10 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/secrets.h"
 #include "run/weights/pickle_opcodes.h"
 #include "run/weights/torch_file.h"
 #include "run/weights/torch_types.h"
-#include "run/weights/zip.h"
+#include "run/weights/zip_file.h"
 
 namespace lockstep {
 namespace {
@@ -133,15 +134,13 @@ void write_state_dict(PickleWriter& out, const HostTensors& tensors) {
 }
 
 void write_archive(const std::string& pickle, const HostTensors& tensors, const ByteSink& sink) {
-  ZipWriter zip(sink);
-  zip.add("archive/data.pkl", pickle);
-  zip.add("archive/byteorder", "little");
+  ZipContents contents{{"archive/data.pkl", pickle}, {"archive/byteorder", "little"}};
   std::size_t key = 0;
   for (const auto& [name, tensor] : tensors) {
-    zip.add(fmt::format("archive/data/{}", key++), tensor.bytes);
+    contents.emplace_back(fmt::format("archive/data/{}", key++), tensor.bytes);
   }
-  zip.add("archive/version", "3\n");
-  zip.finish();
+  contents.emplace_back("archive/version", "3\n");
+  stream_zip(contents, sink);
 }
 
 }  // namespace
@@ -161,7 +160,11 @@ void stream_lightning_checkpoint(const Weights& weights, const ByteSink& sink) {
   out.text("global_step").integer(weights.step.value_or(0));
   // Not "hyper_parameters": Lightning passes those to a constructor that we know nothing of.
   const json record = parse_json_object(weights.trainer_json, "the trainer's record");
-  if (const json& hparams = json_member(record, "hparams"); hparams.is_object()) {
+  if (json hparams = json_member(record, "hparams"); hparams.is_object()) {
+    // An earlier release stored secrets in its checkpoints.
+    for (auto& [name, value] : hparams.get_ref<json::object_t&>()) {
+      if (value.is_string()) value = redact(name, value);
+    }
     out.text("lockstep_hparams").plain(hparams);
   }
   write_state_dict(out.text("state_dict"), weights.file.tensors);

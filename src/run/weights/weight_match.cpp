@@ -4,16 +4,35 @@
 #include <algorithm>
 
 #include "base/shell_word.h"
+#include "base/text.h"
 #include "run/io/bytes.h"
 #include "run/weights/weights.h"
 
 namespace lockstep {
 namespace {
 
-using Shapes = std::map<std::string, std::vector<std::int64_t>>;
 using Prefixes = std::pair<std::string, std::string>;  // To strip, and to add.
 
-std::string renamed(std::string_view name, std::string_view strip, const std::string& add) {
+std::string unwrapped(const std::string& name) {
+  std::vector<std::string> parts = split(name, '.');
+  std::erase_if(parts, [](const std::string& part) {
+    return part == "_orig_mod" || part == "_checkpoint_wrapped_module" ||
+           part == "_fsdp_wrapped_module";
+  });
+  return join(parts, ".");
+}
+
+/// Whether it is the step counter of a batch norm that `names` has.
+bool is_counter_in(const auto& names, const std::string& name) {
+  constexpr std::string_view kCounter = "num_batches_tracked";
+  return name.ends_with(kCounter) &&
+         names.contains(name.substr(0, name.size() - kCounter.size()) + "running_mean");
+}
+
+std::string renamed(const std::string& given, std::string_view strip, const std::string& add) {
+  // A wrapper may stand before the prefix or within it.
+  const std::string plain = unwrapped(given);
+  std::string_view name = !given.starts_with(strip) && plain.starts_with(strip) ? plain : given;
   if (!strip.empty() && name.starts_with(strip)) {
     name.remove_prefix(strip.size());
     if (name.starts_with('.')) name.remove_prefix(1);  // "model" was meant as "model.".
@@ -57,12 +76,12 @@ std::vector<Prefixes> likely_prefixes(const std::vector<std::string>& missing,
   return shortlist;
 }
 
-WeightMatch compare(const Shapes& wanted, const HostTensors& found) {
+WeightMatch compare(const TensorShapes& wanted, const HostTensors& found) {
   WeightMatch match;
   for (const auto& [name, shape] : wanted) {
     const auto tensor = found.find(name);
     if (tensor == found.end()) {
-      match.missing.push_back(name);
+      if (!is_counter_in(found, name)) match.missing.push_back(name);
     } else if (tensor->second.shape == shape) {
       ++match.fitting;
     } else {
@@ -73,12 +92,13 @@ WeightMatch compare(const Shapes& wanted, const HostTensors& found) {
     }
   }
   for (const auto& [name, tensor] : found) {
-    if (!wanted.contains(name)) match.unexpected.push_back(name);
+    if (!wanted.contains(name) && !is_counter_in(wanted, name)) match.unexpected.push_back(name);
   }
   return match;
 }
 
-std::optional<WeightMatch::Renaming> find_renaming(const Shapes& wanted, const HostTensors& found,
+std::optional<WeightMatch::Renaming> find_renaming(const TensorShapes& wanted,
+                                                   const HostTensors& found,
                                                    const WeightMatch& as_is) {
   std::optional<WeightMatch::Renaming> best;
   auto best_merit = std::pair(as_is.fitting, as_is.misshapen.size());
@@ -112,6 +132,16 @@ HostTensors rename_weights(HostTensors tensors, const std::string& strip_prefix,
     throw UsageError(fmt::format("without the prefix '{}', two tensors would be named '{}'",
                                  printable(strip_prefix), printable(place->first)),
                      "strip another prefix, or none");
+  }
+  return result;
+}
+
+HostTensors unwrap_names(HostTensors tensors, const TensorShapes& model) {
+  HostTensors result;
+  for (auto& [name, tensor] : tensors) {
+    const std::string plain = unwrapped(name);
+    const bool stays = model.contains(name) || tensors.contains(plain) || result.contains(plain);
+    result[stays ? name : plain] = std::move(tensor);
   }
   return result;
 }
@@ -152,7 +182,7 @@ std::string WeightMatch::remedy() const {
   return better->exact ? text : text + " together with " + lenient;
 }
 
-WeightMatch match_weights(const Shapes& wanted_shapes, const HostTensors& found) {
+WeightMatch match_weights(const TensorShapes& wanted_shapes, const HostTensors& found) {
   WeightMatch match = compare(wanted_shapes, found);
   if (!match.unexpected.empty()) match.better = find_renaming(wanted_shapes, found, match);
   return match;

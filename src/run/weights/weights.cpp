@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
-#include <nlohmann/json.hpp>
-
-#include "base/json.h"
 #include "base/text.h"
 #include "run/checkpoints/catalog.h"
 #include "run/checkpoints/manifest.h"
 #include "run/files/layout.h"
+#include "run/files/summary.h"
 #include "run/weights/safetensors.h"
+#include "run/weights/shards.h"
 #include "run/weights/torch_file.h"
 
 namespace lockstep {
@@ -39,8 +38,7 @@ bool starts_as_safetensors(std::string_view start) {
                   "download it again from the file's own address, logged in if need be");
   }
   if (trim(start).starts_with('{')) {
-    throw refusal("JSON",
-                  "give the weights file itself; merge the shards of a sharded model first");
+    throw refusal("JSON, and no index of shards", "give the weights file itself");
   }
   const bool pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
   const bool tar = start.size() >= 262 && start.substr(257, 5) == "ustar";
@@ -56,18 +54,50 @@ bool starts_as_safetensors(std::string_view start) {
                 "check that it is the file you meant; convert other formats to safetensors");
 }
 
-Weights from_file(const Path& path) {
+Weights from_one_file(const Path& path) {
   const InputFile file(path);
   const std::string start = file.read(512);
   const bool safetensors = starts_as_safetensors(start);
   if (!safetensors && !start.starts_with("PK\3\4")) refuse_foreign(path, start);
-  auto bytes = std::make_shared<const std::string>(file.read(file.size()));
-  Weights weights = safetensors
-                        ? Weights{.file = decode_safetensors(std::move(bytes), path.string()),
-                                  .format = "safetensors"}
-                        : decode_torch_file(std::move(bytes), path.string());
+  const auto bytes = [&] { return std::make_shared<const std::string>(file.read(file.size())); };
+  Weights weights = safetensors ? Weights{.file = decode_safetensors(bytes(), path.string()),
+                                          .format = "safetensors"}
+                                : read_torch_file(path);
   weights.source = path;
   return weights;
+}
+
+Weights from_shards(const Shards& shards, const Path& source) {
+  const auto refusal = [&](const std::string& problem) {
+    return UsageError(fmt::format("the shards of {} do not agree: {}", source.string(), problem),
+                      "copy, download or save all of the model's files again");
+  };
+  Weights whole{.source = source};
+  for (const Path& path : shards.files) {
+    Weights shard = from_one_file(path);
+    whole.format = shard.format;
+    whole.file.metadata.merge(shard.file.metadata);
+    whole.skipped.insert(whole.skipped.end(), shard.skipped.begin(), shard.skipped.end());
+    for (auto& [name, tensor] : shard.file.tensors) {
+      const auto listed = shards.index.find(name);
+      if (listed != shards.index.end() && listed->second != path) continue;
+      if (!whole.file.tensors.emplace(name, std::move(tensor)).second) {
+        throw refusal(fmt::format("two of them hold '{}'", printable(name)));
+      }
+    }
+  }
+  for (const auto& [name, path] : shards.index) {
+    if (whole.file.tensors.contains(name)) continue;
+    throw refusal(fmt::format("{} lacks '{}'", printable(path.string()), printable(name)));
+  }
+  return whole;
+}
+
+Weights from_file(const Path& path) {
+  const std::string start = InputFile(path).read(512);
+  const bool is_json = !starts_as_safetensors(start) && trim(start).starts_with('{');
+  const auto shards = is_json ? read_shard_index(path) : shards_beside(path);
+  return shards ? from_shards(*shards, path) : from_one_file(path);
 }
 
 Weights from_checkpoint(StoredCheckpoint stored) {
@@ -81,34 +111,25 @@ Weights from_checkpoint(StoredCheckpoint stored) {
           .trainer_json = std::move(checkpoint.trainer_json)};
 }
 
-/// A run's summary.json; null if there is none that can be read.
-nlohmann::json read_summary(const Path& run) {
-  try {
-    return parse_json_object(InputFile(run / run_file::kSummary).read(max_manifest_bytes), "it");
-  } catch (const std::runtime_error&) {
-    return nullptr;
-  }
-}
-
-Weights from_run(const Path& run) {
+Weights from_directory(const Path& run) {
   const std::vector<CatalogEntry> entries = list_checkpoints(checkpoints_of(run));
   const bool has_model = is_taken(run / model_file_name);
   if (!has_model && entries.empty()) {
+    if (const auto file = weights_in_folder(run)) return from_file(*file);
     throw UsageError(fmt::format("the directory {} holds no {} and no checkpoint", run.string(),
                                  model_file_name),
                      "give a weights file, a checkpoint, or the directory of a run that has saved");
   }
   // A run that was extended and then stopped still has the model of its earlier end.
-  const nlohmann::json summary = read_summary(run);
-  const auto step = json_count(json_member(summary, "step"));
-  const bool finished = json_member(summary, "status") == "finished";
-  if (!entries.empty() && (!has_model || !finished || step < entries.back().step)) {
+  const RunSummary summary = read_summary(run).value_or(RunSummary{});
+  const bool finished = summary.status == "finished";
+  if (!entries.empty() && (!has_model || !finished || summary.step < entries.back().step)) {
     return from_checkpoint(read_checkpoint(run));
   }
   Weights weights = from_file(run / model_file_name);
   if (finished) {
-    weights.step = step;
-    weights.epoch = json_count(json_member(summary, "epoch"));
+    weights.step = summary.step;
+    weights.epoch = summary.epoch;
   }
   if (!entries.empty()) {
     if (const auto& manifest = entries.back().manifest)
@@ -122,7 +143,7 @@ Weights from_run(const Path& run) {
 Weights open_weights(const Path& path) {
   std::error_code unreachable;  // Opening it as a file will say why.
   if (!std::filesystem::is_directory(path, unreachable)) return from_file(path);
-  return is_checkpoint(path) ? from_checkpoint(read_checkpoint(path)) : from_run(path);
+  return is_checkpoint(path) ? from_checkpoint(read_checkpoint(path)) : from_directory(path);
 }
 
 TensorFile read_weights(const Path& path) { return open_weights(path).file; }

@@ -22,7 +22,8 @@ struct Weights {
 };
 
 /// Reads, by content and not by extension: safetensors; a torch.save archive that is or holds a
-/// state dict; a checkpoint directory; or a run directory (its latest weights).
+/// state dict; a model in shards of either, by its folder, its index or any shard; a checkpoint
+/// directory; or a run directory (its latest weights).
 /// Never runs pickled code. Throws UsageError, with a remedy, for anything else.
 [[nodiscard]] Weights open_weights(const Path& path);
 
@@ -33,6 +34,12 @@ struct Weights {
 /// Throws UsageError if two names become one.
 [[nodiscard]] HostTensors rename_weights(HostTensors tensors, const std::string& strip_prefix,
                                          const std::string& add_prefix);
+
+using TensorShapes = std::map<std::string, std::vector<std::int64_t>>;
+
+/// Takes out of each name what torch.compile, activation checkpointing and FSDP put into it, such
+/// as `_orig_mod.`, unless the model has that very name.
+[[nodiscard]] HostTensors unwrap_names(HostTensors tensors, const TensorShapes& model = {});
 
 /// How a file's tensors fit a model. Each list is in name order.
 struct WeightMatch {
@@ -57,9 +64,9 @@ struct WeightMatch {
   [[nodiscard]] std::string remedy() const;
 };
 
-/// Compares names and shapes; dtypes may differ.
-[[nodiscard]] WeightMatch match_weights(
-    const std::map<std::string, std::vector<std::int64_t>>& wanted_shapes,
-    const HostTensors& found);
+/// Compares names and shapes; dtypes may differ. As in PyTorch, a batch norm's num_batches_tracked
+/// may be missing; it may also be left over.
+[[nodiscard]] WeightMatch match_weights(const TensorShapes& wanted_shapes,
+                                        const HostTensors& found);
 
 }  // namespace lockstep

@@ -22,10 +22,25 @@ NamedTensors state_of_module(const torch::nn::Module& module) {
   return state;
 }
 
+/// safetensors cannot hold one tensor under two names, so its writers keep one of a tied pair.
+void fill_in_tied(const NamedTensors& state, HostTensors& found) {
+  std::map<const c10::TensorImpl*, HostTensor> given;
+  for (const auto& [name, tensor] : state) {
+    if (found.contains(name)) given[tensor.unsafeGetTensorImpl()] = found.at(name);
+  }
+  for (const auto& [name, tensor] : state) {
+    const auto twin = given.find(tensor.unsafeGetTensorImpl());
+    if (twin != given.end()) found.try_emplace(name, twin->second);
+  }
+}
+
 LoadReport load_into(const NamedTensors& state, HostTensors tensors, const Path& source,
                      const LoadOptions& options) {
-  HostTensors found = rename_weights(std::move(tensors), options.strip_prefix, options.add_prefix);
-  const WeightMatch match = match_weights(shapes_of(state), found);
+  const TensorShapes shapes = shapes_of(state);
+  HostTensors found = unwrap_names(
+      rename_weights(std::move(tensors), options.strip_prefix, options.add_prefix), shapes);
+  fill_in_tied(state, found);
+  const WeightMatch match = match_weights(shapes, found);
   if (!match.exact() && (options.strict || match.fitting == 0)) {
     throw UsageError(
         fmt::format("{} does not fit the model:\n{}", source.string(), match.describe()),

@@ -45,7 +45,7 @@ Path fetch_model(const HubModel& model) {
 
 ModelSource describe_foreign(const Weights& weights) {
   const Path& path = weights.source;
-  const HostTensors& tensors = weights.file.tensors;
+  const HostTensors tensors = unwrap_names(weights.file.tensors);
   const auto landmark = std::ranges::find_if(
       tensors, [](const auto& entry) { return entry.first.ends_with(kLandmark); });
   if (landmark == tensors.end()) {
@@ -89,13 +89,11 @@ ModelSource find_model(const std::string& name) {
 }
 
 void load_model(torch::nn::Module& model, const ModelSource& source, Head head) {
-  const HostTensors all = rename_weights(read_weights(source.path).tensors, source.prefix, "");
+  HostTensors found =
+      unwrap_names(rename_weights(read_weights(source.path).tensors, source.prefix, ""));
   const auto passed_over = [&](const std::string& name) {
-    // Weights from before PyTorch 0.4.1 have no counters, and nothing here reads them.
-    return (head == Head::kLeave && name.starts_with("fc.")) ||
-           (name.ends_with(".num_batches_tracked") && !all.contains(name));
+    return head == Head::kLeave && name.starts_with("fc.");
   };
-  HostTensors found = all;
   std::erase_if(found, [&](const auto& entry) { return passed_over(entry.first); });
   std::map<std::string, std::vector<std::int64_t>> wanted;
   std::vector<std::pair<at::Tensor, at::Tensor>> kept;

@@ -4,6 +4,7 @@
 #include <lockstep/error.h>
 
 #include "base/hash.h"
+#include "base/os/write_fence.h"
 #include "support/scratch.h"
 
 namespace lockstep {
@@ -16,6 +17,30 @@ TEST(Files, ReplaceLeavesOnlyTheNewBytes) {
   replace_file(file, "new");
   EXPECT_EQ(read_file(file, 100), "new");
   EXPECT_FALSE(exists(dir / "a.partial"));
+}
+
+TEST(Files, ReplaceSparesWhatALinkLeadsToAndIgnoresALeftOverPart) {
+  const testing::Scratch dir;
+  const Path other = dir.write("other", "old");
+  create_symlink(other, dir / "a");
+  create_symlink(other, dir / "a.partial");
+  replace_file(dir / "a", "new", Access::kOwner);
+  EXPECT_EQ(read_file(dir / "a", 100), "new");
+  EXPECT_EQ(read_file(other, 100), "old");
+  using std::filesystem::perms;
+  EXPECT_EQ(status(dir / "a").permissions(), perms::owner_read | perms::owner_write);
+}
+
+TEST(Files, ReplaceStopsAtAFenceThatClosesAtAnyMoment) {
+  const testing::Scratch dir;
+  const Path file = dir.write("a", "old");
+  for (int passes : {0, 1}) {
+    const WriteFence fence(dir.path(), [&] {
+      if (passes-- <= 0) throw Error("not ours", "stop");
+    });
+    EXPECT_THAT([&] { replace_file(file, "new"); }, ThrowsMessage<Error>(HasSubstr("not ours")));
+    EXPECT_EQ(read_file(file, 100), "old");
+  }
 }
 
 TEST(Files, ReadRefusesWhatIsMissingOrEndless) {

@@ -63,5 +63,13 @@ TEST(Secrets, AreMaskedWhereAProgramRepeatsThem) {
             "neither *** nor *** opens fit");
 }
 
+TEST(Secrets, AMessageLosesTheRememberedOnesAndKeepsItsProse) {
+  remember_secrets({"--db-password", "opensesame", "--name", "plain"});
+  EXPECT_EQ(redact_message("plain opensesame at x://u:pw@h, also other", {"other"}),
+            "plain *** at x://***@h, also ***");
+  const std::string prose = "--api-token needs a value; the secret: set MY_TOKEN=VALUE";
+  EXPECT_EQ(redact_message(prose), prose);
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -4,10 +4,11 @@
 #include <string>
 
 #include "base/os/files.h"
+#include "run/files/layout.h"
 
 namespace lockstep::mlflow {
 
-inline constexpr const char* kModelFile = "model.safetensors";
+inline constexpr const char* kModelFile = run_file::kModel;
 
 /// The weights that a finished run stands for.
 struct FinalWeights {

@@ -142,7 +142,7 @@ TEST(WriteCheckpointWithFault, KeepsAWholeCopy) {
 TEST(ReplaceStreamedWithFault, LeavesOldOrNewBytes) {
   const auto write = [](const char* text) {
     return [text](const Path& directory, Disk& disk) {
-      replace_streamed(disk, directory / "file", [&](const ByteSink& sink) { sink(text); }, {});
+      replace_streamed(disk, directory / "file", [&](const ByteSink& sink) { sink(text); });
     };
   };
   tell_with_every_fault({write("old"), write("new"), [](const Path& directory, bool done, Disk&) {

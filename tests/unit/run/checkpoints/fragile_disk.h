@@ -36,11 +36,11 @@ class FragileDisk final : public Disk {
     }
   }
 
-  std::unique_ptr<File> create(const Path& file) override {
+  std::unique_ptr<File> create(const Path& file, Access access) override {
     call(file);
     synced_sizes_[file] = 0;
     unsynced_names_.insert(file);
-    return std::make_unique<FragileFile>(*this, file);
+    return std::make_unique<FragileFile>(*this, file, access);
   }
 
   void make_directory(const Path& directory) override {
@@ -93,8 +93,8 @@ class FragileDisk final : public Disk {
  private:
   class FragileFile final : public File {
    public:
-    FragileFile(FragileDisk& disk, const Path& path)
-        : disk_(disk), path_(path), real_(real_disk().create(path)) {}
+    FragileFile(FragileDisk& disk, const Path& path, Access access)
+        : disk_(disk), path_(path), real_(real_disk().create(path, access)) {}
     void append(std::string_view bytes) override {
       disk_.call(path_);
       real_->append(bytes);

@@ -15,6 +15,26 @@ TEST(TorchFile, ReadsWhatItWrites) {
   EXPECT_EQ(weights.epoch, 3);
 }
 
+TEST(TorchFile, IsWrittenAnEntryAtATimeAndAligned) {
+  const std::string large(100'000, 'x');
+  std::string bytes;
+  stream_zip({{"a", large}, {"empty", ""}, {"long/name", "MARK"}, {"b", large}},
+             [&](std::string_view piece) {
+               EXPECT_LT(piece.size(), 2 * large.size());
+               bytes += piece;
+             });
+  EXPECT_EQ(bytes.find(large) % 64, 0U);
+  EXPECT_EQ(bytes.find("MARK") % 64, 0U);
+  EXPECT_EQ(bytes.rfind(large) % 64, 0U);
+}
+
+TEST(TorchFile, IsWrittenWithoutAnEarlierReleasesSecrets) {
+  std::string bytes;
+  stream_lightning_checkpoint({.trainer_json = R"({"hparams":{"api-token":"sesame"}})"},
+                              [&](std::string_view piece) { bytes += piece; });
+  EXPECT_THAT(bytes, AllOf(HasSubstr("api-token"), Not(HasSubstr("sesame"))));
+}
+
 TEST(TorchFile, MakesViewsRowMajor) {
   const std::pair<std::string, const char*> cases[] = {
       {pickled_view(2, {2, 3}, {3, 1}), "cdefgh"},

@@ -1,7 +1,7 @@
 #pragma once
 #include "run/checkpoints/samples.h"
 #include "run/weights/torch_file.h"
-#include "run/weights/zip.h"
+#include "run/weights/zip_file.h"
 
 /// Pickles written by hand, for what torch.save never writes.
 namespace lockstep::testing {
@@ -40,15 +40,14 @@ inline std::string pickled_dict(const std::vector<std::pair<std::string, std::st
 
 inline std::string archive_of(const std::string& pickled_value) {
   std::string bytes;
-  ZipWriter zip([&](std::string_view piece) { bytes += piece; });
-  zip.add("a/data.pkl", "\x80\x02" + pickled_value + ".");
-  zip.add("a/data/0", "abcdefghijkl");
-  zip.finish();
+  const std::string pickle = "\x80\x02" + pickled_value + ".";
+  stream_zip({{"a/data.pkl", pickle}, {"a/data/0", "abcdefghijkl"}},
+             [&](std::string_view piece) { bytes += piece; });
   return bytes;
 }
 
-inline Weights decode_archive(std::string bytes) {
-  return decode_torch_file(std::make_shared<const std::string>(std::move(bytes)), "w.pt");
+inline Weights decode_archive(const std::string& bytes) {
+  return read_torch_file(Scratch().write("w.pt", bytes));
 }
 
 inline std::string sample_lightning_checkpoint() {

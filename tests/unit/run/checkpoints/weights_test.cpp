@@ -8,9 +8,7 @@
 namespace lockstep::testing {
 namespace {
 
-using ShapeTable = std::map<std::string, std::vector<std::int64_t>>;
-
-ShapeTable small_network(const std::string& prefix = "") {
+TensorShapes small_network(const std::string& prefix = "") {
   return {{prefix + "0.bias", {4}},
           {prefix + "0.weight", {4, 8}},
           {prefix + "1.bias", {4}},
@@ -18,7 +16,7 @@ ShapeTable small_network(const std::string& prefix = "") {
           {prefix + "head.weight", {2, 4}}};
 }
 
-HostTensors shaped_as(const ShapeTable& shapes) {
+HostTensors shaped_as(const TensorShapes& shapes) {
   HostTensors tensors;
   for (const auto& [name, shape] : shapes) tensors[name] = {.dtype = "F32", .shape = shape};
   return tensors;
@@ -73,11 +71,74 @@ TEST(ReadWeights, TakesARunsLatestWeights) {
   EXPECT_EQ(open_weights(run / "checkpoints/step-000000020/").step, 20);
 }
 
+struct ShardedModel : ::testing::Test {
+  ShardedModel() {
+    HostTensors rest = sample_tensors();
+    HostTensors some;
+    some.insert(rest.extract("flag"));
+    write_safetensors(first, {some});
+    write_safetensors(second, {rest});
+  }
+  [[nodiscard]] static std::string refusal(const Path& path) {
+    return refusal_of([&] { return read_weights(path); });
+  }
+  [[nodiscard]] Path index(const std::string& entries) const {
+    return folder.write("m.safetensors.index.json", R"({"weight_map": {)" + entries + "}}");
+  }
+  Scratch folder;
+  Path first = folder / "m-00001-of-00002.safetensors";
+  Path second = folder / "m-00002-of-00002.safetensors";
+};
+
+TEST_F(ShardedModel, IsWholeByAnyShardOrItsFolderEvenWithNoIndex) {
+  for (const Path& source : {first, second, folder.path()}) {
+    EXPECT_EQ(contents(read_weights(source).tensors), contents(sample_tensors())) << source;
+  }
+}
+
+TEST_F(ShardedModel, IsRefusedIfItsPartsDoNotAgree) {
+  EXPECT_THAT(refusal(index(R"("steps": "m-00001-of-00002.safetensors")")),
+              HasSubstr("lacks 'steps'"));
+  for (const char* entry : {R"("a": "../m")", R"("a": "/m")", R"("a": 1)"}) {
+    EXPECT_THAT(refusal(index(entry)), HasSubstr("no file in its folder"));
+  }
+  EXPECT_THAT(refusal(index(R"("a": "m.safetensors.index.json")")), HasSubstr("it is JSON"));
+  folder.write("other.safetensors.index.json", "{}");
+  EXPECT_THAT(refusal(folder.path()), HasSubstr("several models"));
+  write_safetensors(second, {sample_tensors()});
+  EXPECT_THAT(refusal(first), HasSubstr("two of them hold 'flag'"));
+  remove(second);
+  EXPECT_THAT(refusal(first), HasSubstr(second.string() + " is missing"));
+}
+
+TEST(UnwrapNames, DropsWholePartsAndLosesNoTensor) {
+  const auto names = [](const std::vector<std::string>& given, const TensorShapes& model = {}) {
+    HostTensors tensors;
+    for (const std::string& name : given) tensors[name] = {};
+    std::vector<std::string> result;
+    for (const auto& entry : unwrap_names(tensors, model)) result.push_back(entry.first);
+    return result;
+  };
+  EXPECT_THAT(names({"_orig_mod.a._orig_mod._checkpoint_wrapped_module.w", "my_orig_mod.w"}),
+              ElementsAre("a.w", "my_orig_mod.w"));
+  EXPECT_THAT(names({"_orig_mod.w", "w"}), ElementsAre("_orig_mod.w", "w"));
+  EXPECT_THAT(names({"_orig_mod.w"}, {{"_orig_mod.w", {}}}), ElementsAre("_orig_mod.w"));
+}
+
+TEST(MatchWeights, DoesWithoutABatchNormsCounter) {
+  const TensorShapes without{{"bn.running_mean", {4}}};
+  const TensorShapes with{{"bn.running_mean", {4}}, {"bn.num_batches_tracked", {}}};
+  EXPECT_TRUE(match_weights(with, shaped_as(without)).exact());
+  EXPECT_TRUE(match_weights(without, shaped_as(with)).exact());
+  EXPECT_EQ(match_weights(with, {}).missing.size(), 2U);
+}
+
 TEST(RenameWeights, StripsWhereItCanAndThenAdds) {
   const HostTensors tensors = shaped_as({{"model.w", {1}}, {"scale", {2}}});
   const auto expected = contents(shaped_as({{"net.w", {1}}, {"net.scale", {2}}}));
   EXPECT_EQ(contents(rename_weights(tensors, "model.", "net.")), expected);
   EXPECT_EQ(contents(rename_weights(tensors, "model", "net.")), expected);
+  EXPECT_TRUE(rename_weights(shaped_as({{"_orig_mod.model.w", {}}}), "model.", "").contains("w"));
   EXPECT_THAT(
       refusal_of([] { return rename_weights(shaped_as({{"m.w", {}}, {"w", {}}}), "m.", ""); }),
       HasSubstr("two tensors would be named 'w'"));
@@ -85,7 +146,7 @@ TEST(RenameWeights, StripsWhereItCanAndThenAdds) {
 
 TEST(MatchWeights, ListsEachKindOfDifference) {
   EXPECT_TRUE(match_weights(small_network(), shaped_as(small_network())).exact());
-  ShapeTable file = small_network();
+  TensorShapes file = small_network();
   file.erase("0.bias");
   file["extra"] = {1};
   file["head.weight"] = {1000, 4};
@@ -110,7 +171,7 @@ TEST(MatchWeights, SuggestsThePrefixThatWouldFit) {
             "pass --init-weights-strip-prefix resnet. --init-weights-add-prefix net.");
   EXPECT_EQ(remedy("", "it's $x."), R"(pass --init-weights-strip-prefix 'it'\''s $x.')");
 
-  ShapeTable other_head = small_network("model.");
+  TensorShapes other_head = small_network("model.");
   other_head["model.head.weight"] = {1000, 4};
   EXPECT_THAT(match_weights(small_network(), shaped_as(other_head)).remedy(),
               HasSubstr("prefix model. together with --init-weights-strict false"));
@@ -119,8 +180,8 @@ TEST(MatchWeights, SuggestsThePrefixThatWouldFit) {
 }
 
 TEST(MatchWeights, CapsLongLists) {
-  ShapeTable wanted;
-  ShapeTable file;
+  TensorShapes wanted;
+  TensorShapes file;
   for (int i = 100; i < 400; ++i) {
     wanted[std::to_string(i) + ".weight"] = file["module." + std::to_string(i) + ".weight"] = {1};
   }

@@ -17,6 +17,9 @@ namespace {
 
 struct MetricsFile : ::testing::Test {
   [[nodiscard]] std::string text() const { return read_file(file, 1U << 20U); }
+  [[nodiscard]] Path copy_of(const std::string& saved) const {
+    return scratch / ("metrics.csv.old-" + sha256_hex(saved).substr(0, 8));
+  }
   Scratch scratch;
   Path file = scratch / "metrics.csv";
 };
@@ -64,27 +67,51 @@ TEST_F(MetricsFile, DropsALineTornAnywhere) {
   }
 }
 
-TEST_F(MetricsFile, ResumesAfterAnotherProgramSavedIt) {
-  for (const char* saved :
-       {"\xEF\xBB\xBFstep,epoch,a\r\n1,0,0.5\r\n2,0,0.25\r\n\r\n",
-        "step,epoch,a\r\n1,0,0.5\r\n2,0,0.25", "Step;Epoch; a \n1;0;0,5\n;;\n2;0;0,25\n",
-        ",step,epoch,a\n0,1.0,0,0.5\n1,2.0,0,0.25\n",
-        "\"a\",\"step\",\"epoch\"\n\"0.25\",\"2\",\"0\"\n\"0.5\",\"1\",\"0\"\n"}) {
+TEST_F(MetricsFile, ResumesAfterAnEditorChangedItsLineEnds) {
+  scratch.write(file, "step,epoch,a\r\n1,0,0.5\r\n2,0,0.25\r\n\r\n");
+  MetricsCsv(file, 2).write(3, 1, {{"a", 2}});
+  EXPECT_EQ(text(), "step,epoch,a\n1,0,0.5\n2,0,0.25\n3,1,2\n");
+}
+
+TEST_F(MetricsFile, SetsAsideWhatItDidNotWrite) {
+  const std::pair<std::string, const char*> cases[] = {
+      {"Step;Epoch; a \n1;0;0,5\n", "step,epoch\n"},
+      {",step,epoch,a\n0,1.0,0,0.5\n", "step,epoch\n"},
+      {"My run\nstep,epoch,a\n1,0,0.5\n", "step,epoch\n"},
+      {"step,epoch,a\n1,0,0.5\nmean,,0.5\n", "step,epoch,a\n1,0,0.5\n"}};
+  for (const auto& [saved, kept] : cases) {
     scratch.write(file, saved);
-    MetricsCsv(file, 2).write(3, 1, {{"a", 2}});
-    EXPECT_EQ(text(), "step,epoch,a\n1,0,0.5\n2,0,0.25\n3,1,2\n") << saved;
+    ::testing::internal::CaptureStderr();
+    const MetricsCsv csv(file, 5);
+    const Path copy = copy_of(saved);
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr(copy.string()));
+    EXPECT_EQ(read_file(copy, 1000), saved);
+    EXPECT_EQ(text(), kept);
   }
 }
 
-TEST_F(MetricsFile, KeepsACopyOfWhatItCannotRead) {
-  const std::string saved = "My run\nstep,epoch,a\n1,0,0.5\nmean,,0.5\n";
-  scratch.write(file, saved);
-  ::testing::internal::CaptureStderr();
-  const MetricsCsv csv(file, 5);
-  const Path copy = scratch / ("metrics.csv.old-" + sha256_hex(saved).substr(0, 8));
-  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr(copy.string()));
-  EXPECT_EQ(read_file(copy, 1000), saved);
-  EXPECT_EQ(text(), "step,epoch,a\n1,0,0.5\n");
+TEST_F(MetricsFile, IsPutBackWhateverHappensToItDuringARun) {
+  const std::string edited = "step,epoch,a\n1,0,9\n";
+  const std::function<void()> mishaps[] = {
+      [&] { remove(file); },
+      [&] { replace_file(file, text()); },  // As `sed -i` does.
+      [&] { replace_file(file, edited); },
+      [&] { rename(file, scratch / "moved.csv"); },
+      [&] { resize_file(file, 0); },
+      [&] { scratch.write(file, edited + "a note\n"); },
+  };
+  for (const auto& mishap : mishaps) {
+    for (const bool writes_again : {false, true}) {
+      MetricsCsv csv(file, 0);
+      csv.write(1, 0, {{"a", 1}});
+      mishap();
+      if (writes_again) csv.write(2, 0, {{"a", 2}});
+      csv.sync();
+      EXPECT_EQ(text(), std::string("step,epoch,a\n1,0,1\n") + (writes_again ? "2,0,2\n" : ""))
+          << &mishap - mishaps;
+    }
+  }
+  EXPECT_EQ(read_file(copy_of(edited), 1000), edited);
 }
 
 TEST_F(MetricsFile, KeepsNamesAsText) {

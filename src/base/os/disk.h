@@ -6,8 +6,9 @@
 
 namespace lockstep {
 
-/// Every system call by which this layer changes a disk, so that tests can fail each one in turn.
-/// A call throws Error, with the path and the system's reason. None follows a final symbolic link.
+/// Every system call by which a file or a checkpoint is replaced, so that tests can fail each one
+/// in turn. A call throws Error, with the path and the system's reason. None follows a final
+/// symbolic link.
 class Disk {
  public:
   class File {
@@ -20,7 +21,7 @@ class Disk {
   virtual ~Disk() = default;
 
   /// Nothing may have that name yet.
-  virtual std::unique_ptr<File> create(const Path& file) = 0;
+  virtual std::unique_ptr<File> create(const Path& file, Access access) = 0;
   virtual void make_directory(const Path& directory) = 0;
   virtual void sync_directory(const Path& directory) = 0;
   /// Atomically replaces `to`, if that is a file, a link or an empty directory.

@@ -1,4 +1,4 @@
-#include "run/io/disk.h"
+#include "base/os/disk.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -39,8 +39,12 @@ bool is_unsupported(int error) {
 
 class RealFile final : public Disk::File {
  public:
-  explicit RealFile(Path path)
-      : path_(std::move(path)), fd_(open_file(path_, O_WRONLY | O_CREAT | O_EXCL)) {}
+  RealFile(Path path, Access access) : path_(std::move(path)) {
+    WriteFence::pass(path_);
+    fd_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                          access == Access::kOwner ? 0600 : 0666));
+    if (!fd_) throw_file_error("write", path_);
+  }
 
   void append(std::string_view bytes) override {
     const SizeSignalShield shield;
@@ -60,8 +64,8 @@ class RealFile final : public Disk::File {
 
 class RealDisk final : public Disk {
  public:
-  std::unique_ptr<File> create(const Path& file) override {
-    return std::make_unique<RealFile>(file);
+  std::unique_ptr<File> create(const Path& file, Access access) override {
+    return std::make_unique<RealFile>(file, access);
   }
 
   void make_directory(const Path& directory) override {
