@@ -45,6 +45,12 @@ def csv_curves(run_dir):
     return curves
 
 
+def assert_nowhere(secret, *results):
+    assert not any(secret in result.out + result.err for result in results)
+    for file in Path().rglob("*"):
+        assert not file.is_file() or secret.encode() not in file.read_bytes(), file
+
+
 class Relay(socketserver.ThreadingTCPServer):
     """A way to a port on loopback that can be cut, which is far quicker than a server's restart."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LOCKSTEP, run
+from harness import LOCKSTEP, SGD_MLP, run, summary
 from mlflow_stub import Stub
 from scenarios import play
 from tracking_peers import csv_curves
@@ -143,6 +143,21 @@ def test_a_request_whose_answer_is_lost_takes_effect_once(stub, marker):
     sync(stub).expect(0)
     assert stub.lose_answer is None
     assert_has_everything(stub)
+
+
+def test_a_run_that_stopped_early_registers_its_best_weights():
+    # The loss falls, so by this mode the first validation stays the best.
+    flags = "--monitor val_loss --monitor-mode max --early-stopping-patience 2 --max-steps 99"
+    flags += " --limit-train-batches 3 --run-dir run --register-model-as m"
+    with Stub() as stub:
+        env = {"MLFLOW_TRACKING_URI": stub.uri}
+        result = run(LOCKSTEP, "train", *SGD_MLP, *flags.split(), env=env).expect(0)
+    assert summary("run")["step"] == 9
+    assert "the weights of step 3, the best of a run that stopped early," in result.out
+    (model,) = stub.models
+    registered = stub.files[Path(model["source"]).name + "/model.safetensors"]
+    assert registered == Path("run/checkpoints/best/model.safetensors").read_bytes()
+    assert registered != Path("run/model.safetensors").read_bytes()
 
 
 def test_weights_that_have_been_replaced_are_not_registered_as_the_runs(stub):

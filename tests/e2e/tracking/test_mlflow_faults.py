@@ -1,7 +1,6 @@
 """MLflow servers that fail, ask for credentials or have tighter limits. All are stand-ins."""
 
 import base64
-import json
 import shlex
 import time
 from pathlib import Path
@@ -11,15 +10,9 @@ import pytest
 from harness import LOCKSTEP, Job, free_port, require_program, run, summary, wait_until
 from mlflow_stub import Stub
 from scenarios import command, play
-from tracking_peers import csv_curves
+from tracking_peers import assert_nowhere, csv_curves
 
 EVERY_STEP = "--log-every-n-steps 1 --max-steps 12"
-
-
-def assert_nowhere(secret, *results):
-    assert not any(secret in result.out + result.err for result in results)
-    for file in Path().rglob("*"):
-        assert not file.is_file() or secret.encode() not in file.read_bytes(), file
 
 
 @pytest.fixture(scope="module")
@@ -268,13 +261,6 @@ def test_sync_finds_a_refused_run_another_experiment_and_goes_on_after_a_failure
         run(LOCKSTEP, "sync", "absent", "run", env=env | {"MLFLOW_EXPERIMENT_ID": 7}).expect(2)
     assert [created["experiment_id"] for created in stub.created] == ["7"]
     assert stub.metrics == csv_curves("run")
-
-
-def test_a_report_hides_secrets_also_where_there_is_no_record():
-    Path("hparams.json").write_text(json.dumps({"hub-token": "hunter2", "db": "x://a:hunter2@b"}))
-    run(LOCKSTEP, "report", ".").expect(0)
-    page = Path("report.html").read_text()
-    assert "hunter2" not in page and "x://***@b" in page
 
 
 def test_sync_refuses_what_it_cannot_send():

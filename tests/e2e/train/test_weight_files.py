@@ -93,6 +93,9 @@ def test_every_type_goes_round_through_both_formats():
             tensors
         )
 
+    mapped = torch.load("new/ours.PT", weights_only=True, mmap=True)
+    assert {tensor.data_ptr() % 64 for tensor in mapped.values()} == {0}
+
     torch.save(tensors, "theirs.pt")
     assert read_by_lockstep("theirs.pt") == contents(tensors)
 
@@ -233,6 +236,66 @@ def test_a_failed_export_keeps_the_old_file():
     assert "File too large" in result.expect(1).err
     assert Path("out.ckpt").read_text() == "old"
     assert sorted(os.listdir()) == ["out.ckpt", "w.pt"]
+
+
+CNN = "--dataset synthetic --model-arch cnn --max-steps 1 --limit-val-batches 0 --threads 1".split()
+CNN += "--optimizer sgd --learning-rate 0.01 --batch-size 4 --seed 1".split()
+
+
+@pytest.fixture(scope="module")
+def cnn(tmp_path_factory):
+    """A state dict, and the hash of the weights one step after it."""
+    root = tmp_path_factory.mktemp("cnn")
+    train(root / "first", *CNN)
+    state = safetensors.torch.load_file(root / "first/model.safetensors")
+    state = {name: t * 0 if "num_batches" in name else t for name, t in state.items()}
+    torch.save(state, root / "start.pt")
+    return state, train(root / "next", *CNN, "--init-weights", root / "start.pt")["weights_sha256"]
+
+
+def test_weights_load_without_batch_norm_counters(cnn):
+    state, expected = cnn
+    bare = {name: t for name, t in state.items() if "num_batches" not in name}
+    assert len(bare) < len(state)
+    torch.save(bare, "w.pt")
+    assert train("run", *CNN, "--init-weights", "w.pt")["weights_sha256"] == expected
+
+
+def test_weights_of_a_compiled_model_load_and_get_the_right_remedy(cnn):
+    state, expected = cnn
+    wrapped = {name.replace("1.", "1._orig_mod."): t for name, t in state.items()}
+    torch.save({f"_orig_mod.{name}": t for name, t in wrapped.items()}, "w.pt")
+    assert train("run", *CNN, "--init-weights", "w.pt")["weights_sha256"] == expected
+
+    torch.save({f"_orig_mod.model.{name}": t for name, t in wrapped.items()}, "w.pt")
+    refused = run(LOCKSTEP, "train", *CNN, "--init-weights", "w.pt").expect(2)
+    remedy = refused.err.split("fix: pass ")[1].split()
+    assert remedy == ["--init-weights-strip-prefix", "model."]
+    assert train("b", *CNN, "--init-weights", "w.pt", *remedy)["weights_sha256"] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("model.safetensors", safetensors.torch.save_file),
+        ("pytorch_model.bin", torch.save),
+    ],
+)
+def test_a_model_in_shards_loads_by_its_folder_its_index_or_any_shard(cnn, name, save):
+    state, expected = cnn
+    shards = [name.replace(".", f"-0000{number}-of-00003.") for number in (1, 2, 3)]
+    places = {tensor: shards[i % 3] for i, tensor in enumerate(state)}
+    Path("hf").mkdir()
+    for shard in shards:
+        save({key: t for key, t in state.items() if places[key] == shard}, f"hf/{shard}")
+    Path(f"hf/{name}.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    assert train("run", *CNN, "--init-weights", "hf")["weights_sha256"] == expected
+    for source in (f"{name}.index.json", shards[1]):
+        assert inspect(f"hf/{source}")["weights_sha256"] == sha256(state)
+    assert read_by_lockstep("hf") == contents(state)
+
+    Path("hf", shards[2]).unlink()
+    assert f"{shards[2]} is missing" in run(LOCKSTEP, "inspect", "hf").expect(2).err
 
 
 def test_a_real_run_is_inspected_and_exported():
