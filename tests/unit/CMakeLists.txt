@@ -22,3 +22,4 @@ foreach(folder base options cluster/launchers cluster/link cluster/supervisor ru
 endforeach()
 
 add_subdirectory(vision/missing_codecs)
+add_subdirectory(mutation)

@@ -97,22 +97,32 @@ def test_each_registered_version_downloads_by_name_and_keeps_its_own_weights(ser
 
 
 @pytest.mark.parametrize(
-    "architectures", ["mlp cnn resnet18", pytest.param("resnet50", marks=pytest.mark.slow)]
+    ("architectures", "deep"),
+    [
+        ("mlp cnn resnet18", False),
+        pytest.param("resnet50", False, marks=pytest.mark.slow),
+        pytest.param("cnn", True, marks=pytest.mark.slow),
+    ],
 )
-def test_a_registered_classifier_predicts_in_python_as_lockstep_does(server, architectures):
+def test_a_registered_classifier_predicts_in_python_as_lockstep_does(server, architectures, deep):
     random = np.random.default_rng(0)
     for index, size in enumerate([(50, 37), (36, 61), (40, 40), (45, 70)]):
         folder = Path("images", ("cat", ODD_NAME)[index % 2])
         folder.mkdir(parents=True, exist_ok=True)
         noise = Image.fromarray(random.integers(0, 256, (5, 5, 3), np.uint8))
-        noise.resize(size).save(folder / f"{index}.png")
+        image = noise.resize(size)
+        if deep:
+            image = Image.fromarray(np.asarray(image.convert("L"), np.uint16) + 260)
+        image.save(folder / f"{index}.png")
     names = architectures.split()
     flags = "--train-images images --image-size 34 --max-steps 3 --enable-checkpointing false"
     flags += " --optimizer sgd --learning-rate 0.0001 --threads 1"
     for name in names:
         more = f"--model-arch {name} --model-arch-pretrained false --register-model-as {name}"
         train(name, *flags.split(), *more.split(), env=logging_to(server, "images"))
-    models = read_with("models", server.uri, "images", *(f"models:/{name}/1" for name in names))
+    models = read_with(
+        "models", server.uri, "images", *(f"models:/{name}/latest" for name in names)
+    )
     for name, model in zip(names, models, strict=True):
         rows = predict(name, "--top-k", 2, *sorted(Path("images").rglob("*.png")))
         assert len({row["probabilities"][0] for row in rows}) == 4, "the images must matter"

@@ -119,6 +119,8 @@ def open_image(item):
     if isinstance(item, Image.Image):
         return item
     pixels = np.asarray(item)
+    if pixels.ndim == 2 and pixels.dtype == np.uint16:
+        return Image.fromarray(pixels)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
     if not is_image or pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
         raise ValueError(
@@ -127,6 +129,23 @@ def open_image(item):
         )
     grey = pixels.ndim == 3 and pixels.shape[2] == 1
     return Image.fromarray((pixels[:, :, 0] if grey else pixels).astype(np.uint8))
+
+
+def to_levels(image, value_range):
+    """The image upright, with 0 for black and 255 for white: in RGB, or grey in floats if deep."""
+    is_deep_colour = not image.mode.startswith("I") and ";16" in str(getattr(image, "tile", ""))
+    if image.mode == "I" or (value_range and is_deep_colour):
+        raise ValueError("Pillow does not keep this image's values; use `lockstep predict`")
+    image = ImageOps.exif_transpose(image)
+    if not image.mode.startswith(("I", "F")):
+        return image.convert("RGB")
+    black, white = value_range or (0, 1 if image.mode == "F" else 65535)
+    values = np.asarray(image, np.float64)
+    share = np.where(np.abs(values) <= 1e38, (values - black) / (white - black), 0)
+    # Values beyond the range are compressed, not cut off.
+    beyond = share - share.clip(0, 1)
+    share = share.clip(0, 1) + np.sign(beyond) * np.minimum(np.log1p(np.abs(beyond)), 12)
+    return Image.fromarray(np.float32(255 * share))
 
 
 class Classifier:
@@ -140,16 +159,17 @@ class Classifier:
         """Turns it upright, resizes it, cuts out its centre and normalises it."""
         recipe = self.preprocessing
         channels, height, width = recipe["input_size"]
-        if image.mode.startswith(("I", "F")):
-            raise ValueError("this loader reads 8-bit images; use `lockstep predict` for others")
-        image = ImageOps.exif_transpose(image).convert("RGB")
+        image = to_levels(image, recipe.get("value_range"))
         size = (width, height)
         if height == width:
             shorter = math.floor(height / recipe["crop_pct"])
             size = tuple(shorter * side // min(image.size) for side in image.size)
         image = image.resize(size, Image.Resampling[recipe["interpolation"].upper()])
         left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-        x = np.asarray(image, np.float32)[top : top + height, left : left + width] / 255
+        x = (
+            np.atleast_3d(np.asarray(image, np.float32))[top : top + height, left : left + width]
+            / 255
+        )
         x = (x - np.float32(recipe["mean"])) / np.float32(recipe["std"])
         return x if channels == 3 else (x @ GREY)[:, :, None]
 
@@ -157,7 +177,8 @@ class Classifier:
         """A row for each image, with the probability of each class in a column of that name.
 
         `images` is a list, an array or a one-column table. Each image is a Path, a file's bytes
-        (also in base64), a Pillow image, or [H, W] or [H, W, C] pixels from 0 to 255.
+        (also in base64), a Pillow image, or [H, W] or [H, W, C] pixels from 0 to 255, or
+        [H, W] pixels of uint16.
         """
         if isinstance(images, pd.DataFrame):
             if images.shape[1] != 1:

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "cluster/launchers/launches.h"
+#include "support/require.h"
 #include "support/scratch.h"
 
 namespace lockstep::testing {
@@ -119,7 +120,7 @@ TEST(CpuBudget, WarnsOfCrowdingAndOfCpusLeftIdle) {
 
 TEST(WidenAffinity, LiftsOnlyOpenMpisDefaultBinding) {
   const std::vector<int> allowed = read_cpu_grant({}).affinity;
-  if (allowed.size() < 2) GTEST_SKIP() << "needs two CPUs";
+  LOCKSTEP_REQUIRE(allowed.size() >= 2, "two CPUs");
   const auto widen = [&](const std::string& env, int ranks) {
     std::pair<std::string, bool> note_and_widened;
     std::thread([&] {

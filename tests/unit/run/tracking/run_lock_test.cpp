@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/os/environment.h"
+#include "support/require.h"
 #include "support/scratch.h"
 
 namespace {
@@ -86,7 +87,7 @@ TEST(RunLock, NoticesADirectoryThatBecameReadOnly) {
   std::filesystem::permissions(scratch.write(".lock", ""), perms{0666});
   constexpr uid_t kNobody = 65534;
   const uid_t user = ::geteuid();
-  if (user == 0 && ::seteuid(kNobody) != 0) GTEST_SKIP() << "root may write anywhere";
+  LOCKSTEP_REQUIRE(user != 0 || ::seteuid(kNobody) == 0, "a user other than root");
   if (user != 0) std::filesystem::permissions(scratch.path(), perms{0555});
   EXPECT_THAT([&] { const RunLock lock(scratch.path()); },
               ThrowsMessage<Error>(HasSubstr(": Permission denied")));

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "base/net/http.h"
+#include "support/require.h"
 #include "vision/files/dataset_files.h"
 #include "vision/files/file_server.h"
 #include "vision/files/fixtures.h"
@@ -98,10 +99,7 @@ TEST(Download, GivesUpOnASilentServer) {
 
 TEST(Download, FetchesTheRealFashionMnistOnce) {
   const Path debian = DatasetSources{}.system / "fashion-mnist";
-  if (!std::filesystem::exists(debian)) {
-    ASSERT_EQ(variable(current_environment(), "CI"), "") << debian << " is needed in CI";
-    GTEST_SKIP() << "needs Debian's dataset-fashion-mnist";
-  }
+  LOCKSTEP_REQUIRE(std::filesystem::exists(debian), "Debian's dataset-fashion-mnist");
   std::map<std::string, std::string> responses;
   for (const auto& entry : std::filesystem::directory_iterator(debian)) {
     responses["/" + entry.path().filename().string()] = FileServer::ok(read_file(entry, 1U << 26U));
