@@ -42,7 +42,10 @@ std::string header_cell(const std::string& name) {
 }
 
 std::string name_in(std::string_view cell) {
-  return csv::readable(cell.starts_with('\'') ? cell.substr(1) : trim(cell));
+  if (cell.starts_with('\'')) return csv::readable(cell.substr(1));
+  // Other programs pad with spaces. Any other blank is part of the name.
+  cell.remove_prefix(std::min(cell.find_first_not_of(' '), cell.size()));
+  return csv::readable(cell.substr(0, cell.find_last_not_of(' ') + 1));
 }
 
 bool is_blank_line(const csv::Record& record) {

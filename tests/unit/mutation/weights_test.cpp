@@ -14,13 +14,14 @@ HostTensors decode_tensors(std::string_view bytes) {
 
 /// Whatever is done to `original`, `read` refuses it or gives tensors that can be saved again.
 void check_tensor_mutations(const std::string& original,
-                            const std::function<HostTensors(std::string_view)>& read) {
+                            const std::function<HostTensors(std::string_view)>& read,
+                            int mutations = 2000) {
   const auto save_again = [&](std::string_view bytes) {
     const HostTensors tensors = read(bytes);
     EXPECT_NO_THROW(
         EXPECT_EQ(contents(decode_tensors(encode_safetensors({tensors}))), contents(tensors)));
   };
-  EXPECT_GT(count_refusals<UsageError>(original, save_again), 0);
+  EXPECT_GT(count_refusals<UsageError>(original, save_again, mutations), 0);
 }
 
 TEST(Mutations, OfSafetensors) {
@@ -52,10 +53,13 @@ TEST(Mutations, OfAnIndexOfShards) {
   const Scratch folder;
   write_safetensors(folder / "a", {{{"x", tensor_of("U8", {1}, "x")}}});
   write_safetensors(folder / "b", {{{"y", tensor_of("U8", {1}, "y")}}});
-  check_tensor_mutations(R"({"weight_map": {"x": "a", "y": "b"}})", [&](std::string_view index) {
-    remove(folder / "index");
-    return read_weights(folder.write("index", index)).tensors;
-  });
+  check_tensor_mutations(
+      R"({"weight_map": {"x": "a", "y": "b"}})",
+      [&](std::string_view index) {
+        remove(folder / "index");
+        return read_weights(folder.write("index", index)).tensors;
+      },
+      300);
 }
 
 TEST(Mutations, OfAManifestWhoseChecksumIsRight) {

@@ -9,6 +9,7 @@
 #include "cluster/link/forked_job.h"
 #include "cluster/rendezvous/admission.h"
 #include "cluster/rendezvous/rendezvous.h"
+#include "support/require.h"
 
 namespace lockstep::testing {
 namespace {
@@ -236,7 +237,7 @@ TEST(Rendezvous, AStopSignalOnOneRankEndsALongWaitOnAll) {
 
 TEST(Rendezvous, WorksOverIpv6) {
   ForkedJob job(2);
-  if (!listen_at({"::1", 0})) GTEST_SKIP() << "this host has no IPv6";
+  LOCKSTEP_REQUIRE(listen_at({"::1", 0}), "IPv6");
   job.options.single_node = false;
   job.options.main_address = "::1";
   job.start_all();
@@ -245,7 +246,7 @@ TEST(Rendezvous, WorksOverIpv6) {
 }
 
 TEST(Rendezvous, SharedAddressesCarryThePortOrTheFailure) {
-  if (!has_private_network()) GTEST_SKIP() << "needs a network namespace";
+  LOCKSTEP_REQUIRE(has_private_network(), "a network namespace");
   for (const bool held : {false, true}) {
     ForkedJob job(2, 600s);
     const UniqueFd stranger = listen_at({kLoopback, 0});
@@ -273,7 +274,7 @@ bool run_ip(const std::string& commands) {
 TEST(Rendezvous, TwoHostsMeetDespiteAUselessNameAndTwinBridges) {
   const std::string bridge =
       "link add docker0 type bridge\naddr add 172.17.0.1/16 dev docker0\nlink set docker0 up\n";
-  if (!has_private_network() || !run_ip(bridge)) GTEST_SKIP() << "needs network namespaces and ip";
+  LOCKSTEP_REQUIRE(has_private_network() && run_ip(bridge), "network namespaces and ip");
   int subnet = 0;
   for (const char* main : {"nowhere.invalid", "head", "172.17.0.1", ""}) {
     const std::string net = "10.9." + std::to_string(++subnet) + ".";

@@ -41,17 +41,16 @@ TEST(Thin, KeepsTheEndsTheExtremesAndEveryNan) {
   }));
 }
 
-TEST(ReadCurves, ReadsASpreadsheetsFileInOrderOfStep) {
+TEST(ReadCurves, ReadsAnotherProgramsFileInOrderOfStep) {
   const testing::Scratch run;
-  run.write("metrics.csv",
-            "\xEF\xBB\xBFStep;Epoch;'=a;b\r\n2;0;0,5;\r\n1;0;7;text\r\n2;0;1,5;\r\n");
+  run.write("metrics.csv", "epoch, step,'=a, b\r\n0,2,0.5,\r\n0,1,7,text\r\n0,2,1.5,\r\n");
   const Curves curves = read_curves(run.path());
   ASSERT_EQ(curves.size(), 1U);
   using ::testing::FieldsAre;
   EXPECT_THAT(curves.at("=a"), ::testing::ElementsAre(FieldsAre(1, 7), FieldsAre(2, 1.5)));
 }
 
-TEST(JudgeLife, FollowsTheLockThenTheSummaryThenTheSilence) {
+TEST(DiagnoseLife, FollowsTheLockThenTheSummaryThenTheSilence) {
   const LockState held{.held = true};
   const LockState free{.holder = "pid 7 on this-host"};
   const LockState elsewhere{.conclusive = false, .holder = "pid 7 on another-host"};
