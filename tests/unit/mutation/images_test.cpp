@@ -26,14 +26,14 @@ void decode_whole(std::string_view given) {
   constexpr std::int64_t kMostPixelsWorthTheTime = 100'000;
   std::vector<char> copy(given.begin(), given.end());
   if (given.starts_with("\x89PNG")) mend_png_checksums(copy);
-  const image::Decoder decoder = image::open_image({copy.data(), copy.size()});
-  const image::Size size = decoder.header.size;
+  const vision::Decoder decoder = vision::open_image({copy.data(), copy.size()});
+  const vision::Size size = decoder.header.size;
   ASSERT_TRUE(size.width > 0 && size.height > 0);
   if (std::int64_t{size.width} * size.height > kMostPixelsWorthTheTime) return;
   if (decoder.header.depth) {
     EXPECT_EQ(decoder.decode_deep().size(), size);
   } else {
-    const image::Rect all{0, 0, size.width, size.height};
+    const vision::Rect all{0, 0, size.width, size.height};
     EXPECT_EQ(decoder.decode(all, 1).area(), all);
   }
 }
@@ -44,11 +44,11 @@ TEST(Mutations, OfImages) {
   for (const std::string& name : list_names(folder)) {
     SCOPED_TRACE(name);
     const std::string original = read_file(folder / name, 1U << 16U);
-    EXPECT_GT(count_refusals<image::BadImage>(original, decode_whole, 1000), 0);
+    EXPECT_GT(count_refusals<vision::BadImage>(original, decode_whole, 1000), 0);
   }
 }
 
-void expect_consistent(const ImageSet& set) {
+void expect_consistent(const vision::ImageSet& set) {
   EXPECT_EQ(std::ssize(set.labels), set.count);
   EXPECT_EQ(std::ssize(set.pixels), set.count * set.channels * set.height * set.width);
   for (const auto label : set.labels) EXPECT_LT(label, set.classes);
@@ -63,10 +63,10 @@ TEST(Mutations, OfDatasetFiles) {
     return scratch.write("data", bytes);
   };
   const auto idx = [&](std::string_view bytes) {
-    expect_consistent(read_idx(saved(bytes), labels, 10));
+    expect_consistent(vision::read_idx(saved(bytes), labels, 10));
   };
   const auto cifar = [&](std::string_view bytes) {
-    expect_consistent(read_cifar10({saved(bytes)}));
+    expect_consistent(vision::read_cifar10({saved(bytes)}));
   };
   EXPECT_GT(count_refusals<UsageError>("\0\0\x08\3\0\0\0\2\0\0\0\1\0\0\0\2abcd"s, idx, 500), 0);
   EXPECT_GT(count_refusals<UsageError>(std::string(std::size_t{2} * 3073, '\1'), cifar, 200), 0);
