@@ -14,6 +14,8 @@ from harness import LOCKSTEP, ROOT, Job, alive, rank_pid, require, require_progr
 from scenarios import command, play
 
 ENDLESS = "--max-epochs -1 --max-steps 100000000 --log-every-n-steps 1 --timeout 3"
+# `lockstep run` holds some megabytes of output, which training alone would be slow to fill.
+CHATTY_RUN = [LOCKSTEP, "run", "sh", "-c", '(sleep 3; yes) & exec "$@"', "sh"]
 
 
 @pytest.fixture
@@ -47,7 +49,7 @@ def holds_on(pid):
     return False
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_frozen_file_system(disk, ranks):
     with Job(*command("fault", f"{ENDLESS} --devices {ranks} --run-dir {disk}/run")) as job:
         wait_until((disk / "run/checkpoints/last").exists)
@@ -64,7 +66,7 @@ def test_a_frozen_file_system(disk, ranks):
 @pytest.mark.parametrize(
     ("launcher", "ranks", "both_streams"),
     [([], 1, False), ([], 2, True), pytest.param([], 2, False, marks=pytest.mark.slow),
-     pytest.param([LOCKSTEP, "run"], 1, False, marks=pytest.mark.slow)],
+     pytest.param(CHATTY_RUN, 1, False, marks=pytest.mark.slow)],
 )  # fmt: skip
 def test_output_that_nobody_reads(launcher, ranks, both_streams):
     reader, writer = os.pipe()
@@ -74,7 +76,7 @@ def test_output_that_nobody_reads(launcher, ranks, both_streams):
     with open("errors", "w") as errors:
         job = subprocess.Popen(words, stdout=writer, stderr=writer if both_streams else errors)
     try:
-        assert job.wait(90 if launcher else 40) == 1
+        assert job.wait(40) == 1
     finally:
         job.kill()
         os.close(reader)

@@ -99,6 +99,7 @@ def test_ranks_do_not_inherit_mpiruns_default_core():
     assert "2 ranks will share 1 CPU" in asked.err
 
 
+@pytest.mark.slow
 def test_torchrun_and_mpirun_nest_either_way():
     require_program("mpirun")
     require_program("torchrun")
@@ -173,6 +174,7 @@ def test_a_pty_shell_is_alone_but_its_steps_are_not(three_nodes, tmp_path):
     assert sorted((r["launcher"], r["rank"]) for r in step) == [("slurm", 0), ("slurm", 1)]
 
 
+@pytest.mark.slow
 def test_mpirun_in_a_job_and_srun_in_mpirun(three_nodes):
     job = ["-N2", "--ntasks-per-node=2"]
     mpirun = f"mpirun --oversubscribe --bind-to none {LOCKSTEP} env --json"
@@ -186,6 +188,7 @@ def test_mpirun_in_a_job_and_srun_in_mpirun(three_nodes):
 @pytest.mark.parametrize(
     "hosts", ["n1,m[01,03],k7", "n[08-10,12],gpu3", "r[0-1]b[1-2]", "n[098-101]", "a[1-2][3-4],b"]
 )
+@pytest.mark.slow
 def test_host_lists_expand_as_scontrol_does(three_nodes, hosts):
     names = three_nodes.exec("scontrol", "show", "hostnames", hosts).expect(0).out.split()
     # Under mpirun, a node's rank is its host name's position in the job's list.

@@ -18,7 +18,8 @@ WITH_GLOO = (
 
 
 @pytest.mark.parametrize(
-    ("mode", "launcher", "ranks"), [("--gloo", "horovod", 3), ("--mpi", "mpich", 2)]
+    ("mode", "launcher", "ranks"),
+    [("--gloo", "horovod", 3), pytest.param("--mpi", "mpich", 2, marks=pytest.mark.slow)],
 )
 def test_horovodrun(mode, launcher, ranks):
     require((TOOLS / "horovodrun").exists(), "horovodrun")

@@ -134,6 +134,7 @@ def test_job_scripts_whose_launcher_is_simulated(script):
     assert summary("run")["world_size"] == 2
 
 
+@pytest.mark.slow
 def test_real_torchrun_with_a_restart():
     require_program("torchrun")
     play("fault", "--devices 2 --run-dir unbroken").expect(0)

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from harness import LOCKSTEP, SGD_MLP, Job, rank_pid, summary, train, wait_until
 
@@ -17,6 +18,7 @@ def processor_seconds(ranks):
     return [sum(psutil.Process(rank_pid("many", rank)).cpu_times()[:2]) for rank in ranks]
 
 
+@pytest.mark.slow
 def test_ranks_wait_idly_for_a_slow_one_and_get_the_answer_of_one_rank():
     endless = [*FLAGS, "--max-steps", 1_000_000, "--devices", RANKS]
     with Job(LOCKSTEP, "train", "--run-dir", "many", *endless) as job:

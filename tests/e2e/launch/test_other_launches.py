@@ -92,4 +92,4 @@ def test_a_heterogeneous_step(cluster):
     step(2, *TRAIN, "--run-dir", "run")
     assert summary("run")["world_size"] == 3
     ranks = step(1, LOCKSTEP, "run", "--no-python", "sh", "-c", "echo $RANK $SLURMD_NODENAME").out
-    assert sorted(ranks.splitlines()) == ["0 node1", "1 node2"]
+    assert sorted(ranks.splitlines()) == ["[rank 0] 0 node1", "[rank 1] 1 node2"]

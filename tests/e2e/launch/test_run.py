@@ -197,6 +197,7 @@ def test_a_python_module():
     assert run(LOCKSTEP, "run", "-m", "hello", "-h").expect(0).out == "[rank 0] 0 ['-h']\n"
 
 
+@pytest.mark.slow
 def test_a_lightning_script():
     require(find_spec("lightning"), "lightning")
     result = run(LOCKSTEP, "run", "--nproc-per-node", 2, SCRIPTS / "lightning_regression.py")
@@ -243,6 +244,7 @@ class TestTwoNodes:
         assert lines(b.expect(0).out) == ["[rank 1] 0 1 3", "[rank 2] 1 1 3"]
         assert len({line.split("] ")[1] for line in lines(a.err + b.err)}) == 1
 
+    @pytest.mark.slow
     def test_a_ddp_script(self, node):
         require(find_spec("torch"), "torch")
         commands = ([LOCKSTEP, "run", *node(n), SCRIPTS / "ddp_regression.py"] for n in range(2))
@@ -311,6 +313,7 @@ class TestTwoNodes:
         assert lines(second.expect(0).out) == ["[rank 2] 4 localhost", "[rank 3] 4 localhost"]
 
 
+@pytest.mark.slow
 def test_separate_hosts_under_real_slurm():
     def places(result):
         return [line for line in lines(result.expect(0).out) if line.startswith("[rank")]

@@ -53,7 +53,7 @@ def assert_as_one_process(run_dir, one_process, ranks):
         ("slurm-task-per-node.sh", "", "shared memory and Gloo"),
         ("slurm-mpirun.sh", "", "shared memory and Gloo"),
         ("slurm-mpirun.sh", "--backend mpi", "MPI"),
-        ("slurm-torchrun.sh", "", "shared memory and Gloo"),
+        pytest.param("slurm-torchrun.sh", "", "shared memory and Gloo", marks=pytest.mark.slow),
     ],
 )
 def test_the_manuals_job_scripts(cluster, one_process, script, flags, engine):
@@ -72,6 +72,7 @@ def test_uneven_and_cyclic_tasks(cluster, one_process, layout):
     assert_as_one_process("run", one_process, int(layout[2]))
 
 
+@pytest.mark.slow
 def test_two_jobs_at_once_on_the_same_nodes(cluster, one_process):
     flags = ["--cpus-per-task=1", JOBS / "slurm-task-per-rank.sh", *TRAIN]
     jobs = [cluster.sbatch(*flags), cluster.sbatch(*flags)]
@@ -109,6 +110,7 @@ def test_bad_input_is_reported_once(cluster, flags, words):
     assert all(word in result.err for word in words)
 
 
+@pytest.mark.slow
 def test_mpirun_outside_a_job_finds_rank_0_by_itself(cluster, one_process):
     agent = Path("agent").resolve()  # Stands in for ssh.
     agent.write_text(f'#!/bin/bash\nexec {ROOT}/tests/testcluster on "$1" sh -c "${{*:2}}"\n')
@@ -150,6 +152,7 @@ def test_by_hand_where_names_resolve_to_loopback_and_bridges_share_an_address(
         assert "interface eth0" in Path(f"run/logs/rank-{rank}.log").read_text()
 
 
+@pytest.mark.slow
 def test_the_doctor(cluster):
     srun = ["srun", "-N2", "--ntasks-per-node=2", LOCKSTEP, "doctor"]
     report = cluster.exec(*srun).expect(0).out
@@ -190,6 +193,7 @@ def assert_finishes_after_one_requeue(job, unbroken_hash):
     assert summary("run")["weights_sha256"] == unbroken_hash
 
 
+@pytest.mark.slow
 def test_a_job_meets_its_wall_time_and_requeues(cluster, unbroken_hash):
     # Slurm looks at time limits every 30 s, so a signal that is due from the start could reach a
     # program that is still loading. This one falls due only once the job is training.
@@ -206,6 +210,7 @@ def test_a_killed_nodes_job_finishes_when_requeued(cluster, unbroken_hash):
     assert_finishes_after_one_requeue(job, unbroken_hash)
 
 
+@pytest.mark.slow
 def test_a_job_is_requeued_though_the_ranks_miss_a_node_long_before_slurm_does(cluster):
     job = submit_long_job(cluster, flags="--timeout 4")
     cluster.kill_node("node2")
@@ -218,6 +223,7 @@ def test_a_job_is_requeued_though_the_ranks_miss_a_node_long_before_slurm_does(c
         cluster.heal("node2")
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_on_another_node_does_not_hold_the_job(cluster):
     job = submit_long_job(cluster, flags="--timeout 4")
     # scancel dies with rank 0's node, so nothing may depend on its reaching node2's slurmd itself.
@@ -233,6 +239,7 @@ def test_a_frozen_rank_on_another_node_does_not_hold_the_job(cluster):
     wait_until(lambda: not alive(rank_pid("run", 1)))
 
 
+@pytest.mark.slow
 def test_a_supervisor_gives_the_cause_before_it_ends_a_frozen_ranks_step(cluster):
     job = submit_long_job(cluster, flags="--timeout 8 --max-restarts 1")
     frozen = rank_pid("run", 1)
@@ -244,6 +251,7 @@ def test_a_supervisor_gives_the_cause_before_it_ends_a_frozen_ranks_step(cluster
 
 
 @pytest.mark.parametrize(("tasks_per_node", "rank", "host"), [(1, 0, "node1"), (2, 3, "node2")])
+@pytest.mark.slow
 def test_a_frozen_rank_with_a_neighbour_is_restarted(cluster, tasks_per_node, rank, host):
     layout = [f"-n{2 * tasks_per_node}", f"--ntasks-per-node={tasks_per_node}"]
     job = submit_long_job(cluster, *layout, flags="--devices 2 --timeout 12 --max-restarts 1")
@@ -258,6 +266,7 @@ def test_a_frozen_rank_with_a_neighbour_is_restarted(cluster, tasks_per_node, ra
         job.wait()
 
 
+@pytest.mark.slow
 def test_a_node_that_is_cut_off_is_named(cluster):
     job = submit_long_job(cluster, flags="--timeout 4")
     ranks = [rank_pid("run", rank) for rank in (0, 1)]

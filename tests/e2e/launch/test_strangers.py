@@ -92,6 +92,7 @@ def apart(*assignments):
     return [*SRUN, "--chdir=/dev/shm", "env", "HOME=/dev/shm", *assignments]
 
 
+@slow
 def test_ranks_that_share_no_directory_need_the_token(cluster):
     with cluster.start_as("alice", *apart(), *TRAIN, "--timeout", 10) as job:
         assert "LOCKSTEP_JOB_TOKEN" in job.wait().expect(2).err
