@@ -17,6 +17,9 @@ foreach(folder base options cluster/launchers cluster/link cluster/supervisor ru
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${target} PRIVATE LOCKSTEP_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(${target} PRIVATE lockstep_${wing} GTest::gmock_main rapidcheck)
+  if(wing STREQUAL vision) # It calls the public API, and a linker may pick any of its objects.
+    target_link_libraries(${target} PRIVATE lockstep_train)
+  endif()
   add_test(NAME ${name} COMMAND ${target})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=20 TIMEOUT 300)
 endforeach()

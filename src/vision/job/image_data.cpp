@@ -157,6 +157,12 @@ ImageData open_folders(const Job& job, const ImageFolders& folders, ModelCard& c
   card.classes = folders.train.classes();
   card.height = card.width = job.image_size.value_or(card.height);
   if (job.is_small()) card.drop_normalisation();
+  if (job.is_small() && !card.value_range.is_full_scale()) {
+    // Such classes often differ in brightness alone, which is slow to learn from values all above
+    // 0.
+    card.mean.fill(0.5);
+    card.std.fill(0.25);
+  }
   const auto open = [&](const ImageList& images, bool augment) {
     const std::int64_t all =
         folders.train.size() + (folders.validation ? folders.validation->size() : 0);

@@ -6,7 +6,7 @@ namespace lockstep::vision {
 namespace {
 
 TEST(CentreCrop, RoundsAsTorchvisionDoes) {
-  const Crop crop = centre_crop({500, 375}, 224, 0.08, 0.875);
+  const Crop crop = centre_crop({500, 375}, 224, 0.875);
   EXPECT_EQ(crop.x, (Span{0, 500, 341, 58}));  // 58.5 goes to the even neighbour.
   EXPECT_EQ(crop.y, (Span{0, 375, 256, 16}));
   EXPECT_EQ(centre_crop({375, 500}, 224, 0.95).y, (Span{0, 500, 313, 44}));
