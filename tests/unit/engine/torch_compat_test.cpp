@@ -90,7 +90,10 @@ TEST(TorchCompat, TheCpusCurrentStreamIsItsDefault) {
 }
 
 TEST(TorchCompat, OneDnnMultipliesMatrices) {
-  if (!has_onednn_matmul()) GTEST_SKIP() << "this LibTorch does not export it";
+#ifdef __x86_64__
+  EXPECT_TRUE(has_onednn_matmul() || !__builtin_cpu_supports("avx512vl"));
+#endif
+  if (!has_onednn_matmul()) GTEST_SKIP() << "LibTorch will not run it on this processor";
   const at::Tensor left = at::rand({20, 30});
   const at::Tensor right = at::rand({30, 40});
   EXPECT_TRUE(onednn_matmul(left, right).allclose(left.mm(right)));
