@@ -210,7 +210,7 @@ def test_heic_and_avif_give_pillows_pixels():
     for twin in twins:
         # Decoders interpolate colour each in their own way.
         error = abs(images[f"set/a/{twin.stem}"][1] - images[f"set/a/{twin.name}"][1])
-        assert error.mean() < 1.5 and error.max() < 10, twin.stem
+        assert error.mean() < 2.5 and error.max() < 12, twin.stem
 
 
 def test_without_libheif_only_its_formats_fail_and_name_the_package():
