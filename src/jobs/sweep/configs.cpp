@@ -30,7 +30,9 @@ std::optional<std::string> config_text(const Path& file) {
 
 bool speaks_of_config(std::string_view name) {
   return std::ranges::any_of(name_words(name), [](const std::string& word) {
-    return is_listed(word, "config configs configuration cfg conf flagfile hparams settings");
+    return is_listed(word,
+                     "config configs configuration cfg conf flagfile hparams hyp hyperparameters "
+                     "options opts params parameters settings");
   });
 }
 

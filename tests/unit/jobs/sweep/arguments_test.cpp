@@ -56,6 +56,7 @@ TEST(FindConfigs, FollowsFlagsNamesAndIncludes) {
   const std::pair<std::vector<std::string>, std::vector<std::string>> cases[] = {
       {{"--config", "a.json"}, nested},
       {{"--model_config=a.json"}, nested},
+      {{"--params", "a.json"}, nested},
       {{"sh", "-c", "fit --cfg 'a.json' \"$@\""}, nested},
       {{"@args.txt", "my fit.yml"}, {"args.txt", "my fit.yml"}},
       {{"--config", "${{inputs.c}}"}, {"args.txt"}},
