@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -61,6 +62,7 @@ struct FlagSet {
   std::string description{};
   std::deque<Flag> flags{};                  ///< A deque, since handles point into it.
   std::map<std::string, bool> given{};       ///< Has every flag that was added or parsed.
+  std::set<std::string> unset{};             ///< Those that were given as "none".
   std::vector<std::string> old_spellings{};  ///< What each of those that were parsed means.
   bool inherits_defaults = false;            ///< See Flags::inherit_on_resume.
 

@@ -13,8 +13,9 @@ namespace {
 using options::Flag;
 using options::FlagSet;
 
-/// Whoever gives the first of a pair does not want the second from an earlier start.
-constexpr std::pair<const char*, const char*> kGivenTogether[] = {
+/// Whoever gives the first of a pair does not want the second from an earlier start, unless that
+/// had both.
+constexpr std::pair<const char*, const char*> kAlternatives[] = {
     {"batch-size", "global-batch-size"},
     {"global-batch-size", "batch-size"},
     {"max-epochs", "max-steps"},
@@ -81,8 +82,14 @@ SettingValues choose_inherited(const RecordedSettings& record, const TrainerOpti
       chosen[flag.name] = json_of_default(flag);
     }
   }
-  for (const auto& [first, second] : kGivenTogether) {
-    if (is_given(first)) chosen.erase(second);
+  for (const std::string& name : set.unset) {  // For these, "none" means the run's own.
+    if (name != "seed" && !name.ends_with("batch-size")) chosen.erase(name);
+  }
+  const auto was_set = [&](const std::string& name) {
+    return record.values.contains(name) && record.values.at(name) != "null";
+  };
+  for (const auto& [first, second] : kAlternatives) {
+    if (is_given(first) && !(was_set(first) && was_set(second))) chosen.erase(second);
   }
   if (is_given("monitor") && differs("monitor")) chosen.erase("monitor-mode");
   // The bits of a deterministic run depend on its threads.

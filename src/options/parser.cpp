@@ -183,6 +183,7 @@ void apply_level(const Level& level, FlagSet& set) {
   for (const auto& [name, assignment] : level) {
     assignment.flag->set(assignment.value);
     set.given[name] = !assignment.unsets();
+    if (assignment.unsets()) set.unset.insert(name);
   }
 }
 

@@ -50,6 +50,7 @@ class FitLoop : private FitParts {
   }
 
   FitOutcome train() {
+    const bool is_rewound = start_ && start_->kind == StartKind::kRewound;
     try {
       begin();
       Interruption interruption;
@@ -57,6 +58,8 @@ class FitLoop : private FitParts {
       while (!interruption && !schedule_.finished(position)) {
         interruption = run_due_work(take_step());
       }
+      // Only a save sets aside the checkpoints that a rewind has left behind.
+      if (is_rewound && !interruption && throughput_.steps() == 0) saver_.save_if_due({}, true, {});
       if (!interruption) interruption = report_last_step();
       return interruption ? stop(interruption) : finish();
     } catch (...) {
@@ -95,6 +98,7 @@ class FitLoop : private FitParts {
     position = start_ ? start_->record.position : Position{};
     log.latest() = {};
     phases.enter("start-up");
+    if (start_ && schedule_.reached_limit(position)) keep_settings_of(start_->record);
     run.begin({start_ ? start_->kind : StartKind::kFresh, position.step, schedule_.planned_steps()},
               rank.seed, record_.hparams);
     show_position();
@@ -122,6 +126,14 @@ class FitLoop : private FitParts {
     }
   }
 
+  /// With no step left, an accepted change does not describe the weights.
+  void keep_settings_of(const RunRecord& before) {
+    for (auto& [name, setting] : record_.hparams) {
+      const auto found = before.settings.find("--" + name);
+      if (found != before.settings.end()) setting.json = found->second;
+    }
+  }
+
   void load(const Snapshot& start) {
     load_model(model, hooks, start);
     load_modes(model, start.state);
@@ -140,7 +152,10 @@ class FitLoop : private FitParts {
     const auto where = fmt::format("step {} ({})", position.step, start.directory.string());
     if (schedule_.finished(position)) {
       record_.planned_steps = start.record.planned_steps;
-      return console::info("no step is left to take after " + where);
+      return console::info("no step is left to take after " + where +
+                           (schedule_.reached_limit(position)
+                                ? ""
+                                : ", where the run stopped early; more patience lifts that"));
     }
     console::info("resuming from " + where);
     optimizers().explain_schedules(start.record.planned_steps, record_.planned_steps);

@@ -80,11 +80,14 @@ Position TrainingSchedule::advance(Position position, std::int64_t batches, std:
   return position;
 }
 
+bool TrainingSchedule::reached_limit(const Position& position) const {
+  return (limits_.max_steps && position.step >= *limits_.max_steps) ||
+         (limits_.max_epochs && position.epoch >= *limits_.max_epochs) || epoch_batches_ == 0;
+}
+
 bool TrainingSchedule::finished(const Position& position) const {
   const bool may_stop = position.epoch >= limits_.min_epochs && position.step >= limits_.min_steps;
-  return (limits_.max_steps && position.step >= *limits_.max_steps) ||
-         (limits_.max_epochs && position.epoch >= *limits_.max_epochs) || epoch_batches_ == 0 ||
-         (position.stop_requested && may_stop);
+  return reached_limit(position) || (position.stop_requested && may_stop);
 }
 
 bool TrainingSchedule::checkpoint_due(const Position& position) const {

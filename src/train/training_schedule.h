@@ -23,6 +23,8 @@ class TrainingSchedule {
   /// The position after a step over `batches` batches that held `samples` samples.
   [[nodiscard]] Position advance(Position position, std::int64_t batches, std::int64_t samples,
                                  bool ends_epoch) const;
+  [[nodiscard]] bool reached_limit(const Position& position) const;
+  /// At its limit, or stopped early.
   [[nodiscard]] bool finished(const Position& position) const;
   /// Just after a step, and the end of its epoch if it was the last.
   [[nodiscard]] bool checkpoint_due(const Position& position) const;

@@ -114,7 +114,11 @@ void several_calls(Trainer& trainer, const Knobs& knobs) {
        torch::scalar_tensor(trainer.validate(second, data, "best").at("val_loss"), torch::kDouble));
   tell(trainer, "last", result.last_checkpoint.string());
   tell(trainer, "draw", torch::rand({}));
-  Trainer another(trainer.options());
+  TrainerOptions options = trainer.options();
+  options.seed.reset();
+  Trainer another(options);
+  tell(trainer, "second_seed",
+       torch::scalar_tensor(another.options().seed.value_or(-1), torch::kLong));
   another.fit(second, data);
 }
 

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -81,6 +82,7 @@ struct CheckpointStore::Impl {
   std::map<Path, std::string> passed_over;         ///< By `load_newest`, with the damage found.
   std::optional<std::vector<CatalogEntry>> known;  ///< What the last save left.
   Path best_known;
+  mutable std::set<std::int64_t> scored_otherwise;  ///< Steps with a score by another metric.
   bool swept = false;
   std::exception_ptr failure;
 
@@ -94,6 +96,7 @@ struct CheckpointStore::Impl {
   /// Scores a checkpoint by today's monitor, and drops what ranking does not need.
   void rescore(Manifest& manifest) const {
     if (!retention.monitor.empty() && manifest.monitor != retention.monitor) {
+      if (manifest.score) scored_otherwise.insert(manifest.step);
       manifest.score = metric_measured_in(manifest.trainer_json, retention.monitor);
       manifest.monitor = retention.monitor;
     }
@@ -139,7 +142,10 @@ struct CheckpointStore::Impl {
     set_aside_ahead(writer, entries, checkpoint.step);
     writer.sync();
     for (std::size_t i = 0; i < plan.keep.size(); ++i) {
-      if (!plan.keep[i]) prune(writer, *candidates.directories[i]);
+      // A new metric must have a value before it can displace the old one's best.
+      const bool is_spared = !candidates.manifests[plan.best]->score &&
+                             scored_otherwise.contains(candidates.manifests[i]->step);
+      if (!plan.keep[i] && !is_spared) prune(writer, *candidates.directories[i]);
     }
     const bool kept_all =
         static_cast<std::size_t>(std::ranges::count(plan.keep, true)) == entries.size();

@@ -18,7 +18,7 @@ constexpr const char* kNewRunRemedy =
     "choose a new --run-dir (--init-weights carries the weights over)";
 
 /// With no checkpoint to compare with, hparams.json tells what was trained.
-void check_same_settings(const Path& run_dir, const Settings& settings) {
+std::string changes_since_last_start(const Path& run_dir, const Settings& settings) {
   static const std::set<std::string> also = {"batch-size", "ckpt-path", "global-batch-size",
                                              "init-weights", "seed"};
   std::string changes;
@@ -29,10 +29,7 @@ void check_same_settings(const Path& run_dir, const Settings& settings) {
       changes += fmt::format("\n  --{} was {} and is now {}", name, before, now->second.json);
     }
   }
-  if (changes.empty()) return;
-  throw UsageError(fmt::format("{} holds a finished model, which other training would replace:{}",
-                               run_dir.string(), changes),
-                   kNewRunRemedy);
+  return changes;
 }
 
 void copy_results_aside(const Path& run_dir) {
@@ -57,16 +54,26 @@ void copy_results_aside(const Path& run_dir) {
 }  // namespace
 
 void protect_finished_model(const Path& run_dir, const FitIntent& fit, const Settings& settings) {
-  if (!is_taken(run_dir / run_file::kModel)) return;
+  const bool is_own = fit.kind == StartKind::kResumed || fit.kind == StartKind::kRewound;
+  const std::string changes = is_own ? "" : changes_since_last_start(run_dir, settings);
+  if (!is_taken(run_dir / run_file::kModel)) {
+    if (changes.empty()) return;
+    return console::warn(
+        "the last start in " + run_dir.string() +
+        " left no checkpoint, so this is a new run, and a different one:" + changes);
+  }
   const std::optional<RunSummary> summary = read_summary(run_dir);
   const bool has_ended =
       summary && summary->status != "stopped" && !summary->weights_sha256.empty();
-  const bool is_own = fit.kind == StartKind::kResumed || fit.kind == StartKind::kRewound;
   // A later start, which has removed the finished one's summary, has been through here itself.
   if (has_ended ? is_own && summary->step <= fit.first_step : fit.kind == StartKind::kResumed)
     return;
 
-  if (!is_own) check_same_settings(run_dir, settings);
+  if (!changes.empty()) {
+    throw UsageError(fmt::format("{} holds a finished model, which other training would replace:{}",
+                                 run_dir.string(), changes),
+                     kNewRunRemedy);
+  }
   if (has_ended && fit.kind != StartKind::kRewound &&
       fit.planned_steps.value_or(summary->step) < summary->step) {
     throw UsageError(

@@ -22,19 +22,19 @@ bool has_run_info(const Path& directory) {
   }
 }
 
-bool has_checkpoints(const Path& directory) {
+bool holds_checkpoints(const Path& directory) {
   std::error_code absent;
-  if (!is_directory(directory / run_file::kCheckpoints, absent)) return false;
-  return std::ranges::any_of(
-      list_names(directory / run_file::kCheckpoints),
-      [](const std::string& name) { return step_of_name(name).has_value(); });
+  if (!is_directory(directory, absent)) return false;
+  return std::ranges::any_of(list_names(directory), [](const std::string& name) {
+    return step_of_name(name).has_value();
+  });
 }
 
 // A copy may lack the hidden lock file, and a run that never began has nothing else.
 bool is_a_runs(const Path& directory) {
   const LockState lock = look_at_lock(directory);
   return lock.held || lock.holder.starts_with("pid ") || has_run_info(directory) ||
-         has_checkpoints(directory);
+         holds_checkpoints(directory / run_file::kCheckpoints);
 }
 
 }  // namespace
@@ -44,6 +44,11 @@ void check_may_hold_run(const Path& directory) {
     throw UsageError(
         fmt::format("{} is a sweep's directory, and cannot also be a run's", directory.string()),
         "give the run a --run-dir of its own");
+  }
+  if (holds_checkpoints(directory)) {
+    throw UsageError(fmt::format("{} holds a run's checkpoints, and is no run directory itself",
+                                 directory.string()),
+                     "give the directory above it, or a new one");
   }
   std::vector<std::string> in_the_way;
   for (const char* const name : run_file::kReplaced) {

@@ -38,6 +38,10 @@ Start choose_start(const Path& run_dir, CheckpointStore* store, const Path& ckpt
   auto newest = store != nullptr ? store->load_newest() : std::nullopt;
   const bool wants_newest = ckpt_path.empty() || ckpt_path == "last";
   if (newest && (wants_newest || started_from(newest->checkpoint, ckpt_path))) {
+    if (!wants_newest) {
+      console::info("the run has started from --ckpt-path " + ckpt_path.string() +
+                    " before, and goes on from its own newest checkpoint");
+    }
     return {StartKind::kResumed, std::move(newest)};
   }
   if (wants_newest) {

@@ -50,6 +50,10 @@ TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags) {
 
   RecordedSettings earlier;
   if (link.rank() == 0) earlier = read_earlier_start(run.path_of_next_fit(), given.ckpt_path);
+  if (run.writes() && run.fits_begun() > 0) {  // A later Trainer must make the first one's data.
+    SettingValues first = read_hparams(run_dir);
+    earlier.values.insert(first.extract("seed"));
+  }
   const std::vector<std::string> inherited = apply_inherited(
       broadcast_value(link, kName, choose_inherited(earlier, given, flags)), given, flags);
   const std::int64_t drawn = std::stoll(random_hex(4), nullptr, 16) / 2;

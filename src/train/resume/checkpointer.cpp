@@ -79,8 +79,9 @@ void Checkpointer::rank_again() {
 std::optional<Snapshot> Checkpointer::share(Start start) {
   Group& group = rank_.group;
   StoredCheckpoint stored = std::move(start.checkpoint).value_or(StoredCheckpoint{});
-  const auto [kind, directory] =
-      broadcast_value(group.link(), kSharing, std::pair(start.kind, stored.directory.string()));
+  const auto [kind, directory, monitor] =
+      broadcast_value(group.link(), kSharing,
+                      std::tuple(start.kind, stored.directory.string(), stored.checkpoint.monitor));
   if (kind == StartKind::kFresh) return std::nullopt;
   Checkpoint& checkpoint = stored.checkpoint;
   const auto file = [&](const char* name) {
@@ -93,7 +94,8 @@ std::optional<Snapshot> Checkpointer::share(Start start) {
       .optimizer = from_host(std::exchange(checkpoint.files["optimizer"], {})),
       .state = file("state"),
       .directory = directory,
-      .kind = kind};
+      .kind = kind,
+      .monitor = monitor};
 }
 
 Checkpoint Checkpointer::stage(const Snapshot& snapshot) {

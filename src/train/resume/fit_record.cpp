@@ -4,6 +4,7 @@
 #include <lockstep/error.h>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "train/resume/model_state.h"
 #include "train/resume/rank_agreement.h"
 #include "train/resume/resume_check.h"
@@ -46,6 +47,19 @@ std::optional<Change> change_of_initial_weights(const Rank& rank, const InitialW
   }
   description = rank.link().broadcast(kDescribing, description);
   return description.empty() ? std::nullopt : std::optional(Change{"init-weights", description});
+}
+
+/// A misspelt one would rank the run's checkpoints by nothing.
+std::optional<Change> change_of_monitor(const std::string& monitor, const Snapshot& start) {
+  const RunRecord& record = start.record;
+  if (monitor == start.monitor || record.position.validated_step < 0 ||
+      record.metrics.contains(monitor)) {
+    return std::nullopt;
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : record.metrics) names.push_back(entry.first);
+  return Change{"monitor", fmt::format("--monitor is now {}, but the run has logged only {}",
+                                       monitor, join(names, ", "))};
 }
 
 }  // namespace
@@ -128,6 +142,10 @@ void continue_record(RunRecord& record, const Snapshot& start, const Rank& rank,
   if (const auto change = change_of_initial_weights(rank, weights, before.init_weights_sha256)) {
     changes.push_back(*change);
     record.hparams["init-weights"].json = json_line(weights.earlier_path);
+  }
+  if (const auto change = change_of_monitor(plan.checkpoints.retention.monitor, start);
+      change && plan.checkpoints.needs_monitor) {
+    changes.push_back(*change);
   }
   check_changes(changes, plan.accepted_changes, start.directory);
 

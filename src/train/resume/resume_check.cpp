@@ -54,14 +54,19 @@ std::vector<Change> find_changes(const FixedSettings& before, const FixedSetting
 
 void check_changes(const std::vector<Change>& changes, const std::set<std::string>& accepted,
                    const Path& checkpoint) {
-  const auto is_accepted = [&](const Change& change) {
-    return change.can_be_accepted && accepted.contains(change.name);
-  };
+  // A flag such as --learning-rate shows again in the optimizer, which need not be named too.
+  const auto is_of_flag = [](const Change& change) { return change.description.starts_with("--"); };
+  const bool has_flag = std::ranges::any_of(changes, is_of_flag);
   std::string lines;
   std::vector<std::string> names;
   for (const Change& change : changes) {
-    if (!is_accepted(change)) lines += "\n  " + change.description;
-    if (std::ranges::count(names, change.name) == 0) names.push_back(change.name);
+    const bool follows = has_flag && !is_of_flag(change) &&
+                         (change.name == "optimizer" || change.name == "schedule");
+    if (!change.can_be_accepted ||
+        !(accepted.contains(change.name) || (follows && !accepted.empty()))) {
+      lines += "\n  " + change.description;
+    }
+    if (!follows && std::ranges::count(names, change.name) == 0) names.push_back(change.name);
   }
   if (lines.empty()) {
     for (const Change& change : changes) console::warn("accepted: " + change.description);

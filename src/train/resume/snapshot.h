@@ -14,6 +14,7 @@ struct Snapshot {
   NamedTensors state;
   Path directory{};                    ///< Where it was read from.
   StartKind kind = StartKind::kFresh;  ///< What that is to the run.
+  std::string monitor{};               ///< The metric that ranked it.
   bool has_own_weights = false;        ///< `model` and `optimizer` are copies on the host.
 };
 

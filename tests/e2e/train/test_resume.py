@@ -215,6 +215,7 @@ def test_several_fits_in_one_program():
     assert summary("run")["metrics"]["val_loss"] == losses[-1] < max(losses)
     assert last_told(result, 1)["draw"] == last_told(result, 0)["draw"]
     assert last_told(result, 1)["last"] == "run/checkpoints/step-000000030"
+    assert last_told(result, 1)["second_seed"] == summary("run")["seed"]
     second = summary("run/fit-2")
     play("several-calls", "--devices 2 --max-epochs 3 --monitor-mode max").expect(0)
     assert summary("run/fit-2") == second | {"resumed_from_step": 30}

@@ -58,6 +58,15 @@ def test_going_back_to_an_earlier_checkpoint_keeps_the_finished_model():
     assert finished in weights_under("run")
 
 
+def test_going_back_leaves_no_gap_in_the_metrics():
+    train("run", *SMALL, "--max-epochs", 3, "--save-top-k", -1)
+    rows = metric_rows("run")
+    train("run", *SMALL, "--max-epochs", 1, "--ckpt-path", "run/checkpoints/step-000000003")
+    train("run", *SMALL, "--max-epochs", 3)
+    assert [row["val_loss"] for row in metric_rows("run")] == [row["val_loss"] for row in rows]
+    assert "no run directory" in attempt("run/checkpoints").expect(2).err
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_job_whose_directory_was_taken_over_writes_nothing(ranks):
     with Job(*command("fault", f"{SLOW} --max-epochs 20 --devices {ranks}")) as old:
@@ -129,14 +138,14 @@ def test_metrics_are_whole_whatever_is_done_to_their_file(meddle):
 
 
 def usage_of(*words):
-    """Runs a command to its end, and returns the bytes that it read and its peak memory."""
-    with Job(*words) as job:
-        os.waitid(os.P_PID, job.pid, os.WEXITED | os.WNOWAIT)
-        read = int(Path(f"/proc/{job.pid}/io").read_text().split()[1])
-        _, status, usage = os.wait4(job.pid, 0)
-        job.process.returncode = status
-        job.so_far().expect(0)
-        return read, usage.ru_maxrss * 1024
+    """The bytes that a command reads, and its peak memory. A child of pytest would start with
+    pytest's peak, so a small program stands between."""
+    report = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(open('/proc/self/io').read().split()[1],"
+        " resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+    )
+    return [int(n) for n in run(sys.executable, "-c", report, *words).expect(0).out.split()[-2:]]
 
 
 def test_keeping_every_checkpoint_costs_in_proportion():

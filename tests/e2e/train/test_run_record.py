@@ -83,6 +83,38 @@ def test_a_finished_run_can_be_ranked_again():
     assert (best_step(), summary("run")["resumed_from_step"]) == (30, 30)
 
 
+def test_a_misspelt_monitor_costs_no_checkpoint():
+    train("run", *SMALL, "--max-epochs", 4, "--monitor-mode", "max", "--keep-last", 1)
+    best = best_step()
+    assert best < 12
+    flags = ["--monitor", "val_acc", "--max-epochs", 6, "--checkpoint-every-n-steps", 1]
+    assert "has logged only" in attempt(*flags).expect(2).err
+    assert recorded("monitor") == ""
+    assert "nothing logs it" in attempt(*flags, "--accept-change", "monitor").expect(2).err
+    assert best in steps_kept()
+
+
+def test_none_counts_as_given():
+    flags = ["--monitor-mode", "max", "--early-stopping-patience", 1, "--max-epochs", 4]
+    assert train("run", *SMALL, *flags)["step"] == 6
+    assert "stopped early" in attempt().expect(0).out
+    assert train("run", "--early-stopping-patience", "none")["step"] == 12
+
+
+def test_two_limits_are_both_inherited():
+    train("run", *SMALL, "--max-epochs", 5, "--max-steps", 7)
+    assert train("run", "--max-epochs", 5)["step"] == 7
+
+
+def test_an_accepted_flag_is_recorded_once_it_has_trained():
+    train("run", *SMALL, "--max-epochs", 1)
+    flags = ["--learning-rate", 0.5, "--accept-change", "learning-rate"]
+    train("run", *flags)
+    assert recorded("learning-rate") == 0.001
+    train("run", *flags, "--max-epochs", 2)
+    assert recorded("learning-rate") == 0.5
+
+
 def test_a_cosine_is_laid_over_a_longer_run():
     flags = [*SMALL, "--lr-schedule", "cosine", "--log-every-n-steps", 1]
     train("run", *flags, "--max-steps", 6)

@@ -125,10 +125,10 @@ def test_early_stopping_and_the_best_checkpoint_follow_the_global_value():
     assert summary("later")["epoch"] == 5
 
 
-@pytest.mark.parametrize("flags", ["--variant val_los", "--monitor val_los"])
+@pytest.mark.parametrize("flags", ["--variant valid_loss", "--monitor valid_loss"])
 def test_a_misspelt_monitor_fails_at_the_first_validation(flags):
     result = play("disagreement", f"--devices 2 --max-epochs 9 {flags}").expect(2)
-    assert "'val_los'" in result.err
+    assert "'valid_loss'" in result.err
     assert result.err.count("train_loss, val_loss") == 1
     assert summary("run")["step"] == 2
 
