@@ -77,6 +77,10 @@ Batching continue_batching(const BatchRequest& request, int world_size, const Ba
                            int world_size_before) {
   Batching batching = cut_global_batch(request, world_size, before.global);
   if (batching.joint > 0) {
+    // The first release cut such steps otherwise. On as many ranks, its runs keep their bits.
+    if (before.joint == 0 && world_size == world_size_before && batching.micro == before.micro) {
+      return before;
+    }
     // ddp2 joins the samples of a node, which the options fix on any number of nodes.
     const bool joins_by_node = request.may_span_nodes && !request.sync_batchnorm;
     if (joins_by_node && world_size != world_size_before) return batching;

@@ -114,7 +114,7 @@ RunRecord describe_fit(const Rank& rank, const Model& model, const FitPlan& plan
   optimizers.describe(fixed);
   if (plan.step.syncs_batch_norm) {
     fixed["batch norm's batch (at most ranks x --micro-batch-size)"] =
-        std::to_string(batching.joint);
+        std::to_string(batching.joint > 0 ? batching.joint : batching.micro * rank.group.size());
   }
   if (plan.step.deterministic) {
     fixed["the micro-batch size"] = std::to_string(batching.micro);
