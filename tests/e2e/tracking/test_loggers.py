@@ -232,6 +232,7 @@ def test_the_run_is_recorded():
     assert not Path("run/mlflow").exists()
 
 
+@pytest.mark.slow
 def test_a_sweeps_trials_are_nested_under_one_run(server):
     for rates in ("0.0001", "0.0001,0.05"):  # The extended sweep keeps its run.
         flags = ["--param", f"learning_rate={rates}", "--", LOCKSTEP, "train", *SGD_MLP]

@@ -64,6 +64,7 @@ class SlowStub(Stub):
         return super().answer(path, body)
 
 
+@pytest.mark.slow
 def test_a_slow_delivery_that_spans_the_end_sends_nothing_twice():
     with SlowStub() as stub:
         play("tracked", EVERY_STEP, env={"MLFLOW_TRACKING_URI": stub.uri}).expect(0)
@@ -71,11 +72,12 @@ def test_a_slow_delivery_that_spans_the_end_sends_nothing_twice():
     assert stub.statuses[-1] == "FINISHED"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "exit_status", "seconds"),
     [
         ("--variant throw --at-rank 0 --at-step 1290", 1, 10),
-        pytest.param("--devices 2 --timeout 15", 0, 30, marks=pytest.mark.slow),
+        ("--devices 2 --timeout 15", 0, 30),
     ],
 )
 def test_the_end_does_not_wait_long_for_a_silent_server_and_sync_sends_the_rest(
