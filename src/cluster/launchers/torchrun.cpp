@@ -1,7 +1,20 @@
+#include "base/os/files.h"
 #include "base/text.h"
 #include "cluster/launchers/launch.h"
 
 namespace lockstep {
+namespace {
+
+/// For a job with no id. Its agent makes one directory with a random name for all attempts, and
+/// names ID_RANDOM/attempt_N/LOCAL_RANK/error.json in it. Empty if it does not.
+std::string id_from_error_file(Variables& vars) {
+  const Path attempt = Path(vars.text("TORCHELASTIC_ERROR_FILE")).parent_path().parent_path();
+  const std::string name = attempt.parent_path().filename().string();
+  if (!attempt.filename().string().starts_with("attempt_") || !name.starts_with("none_")) return "";
+  return safe_in_file_name("torchrun-" + name.substr(name.find('_') + 1));
+}
+
+}  // namespace
 
 std::optional<Launch> detect_torchrun(Variables& vars, const LaunchContext& /*context*/) {
   if (!vars.has("TORCHELASTIC_RUN_ID")) return std::nullopt;
@@ -28,7 +41,7 @@ std::optional<Launch> detect_torchrun(Variables& vars, const LaunchContext& /*co
   topology.launch_id = join({run, vars.text("MASTER_ADDR"), vars.text("MASTER_PORT"),
                              vars.text("TORCHELASTIC_RESTART_COUNT")},
                             "/");
-  if (run != "none") launch.stable_id = safe_in_file_name(run);
+  launch.stable_id = run == "none" ? id_from_error_file(vars) : safe_in_file_name(run);
   return launch;
 }
 

@@ -153,6 +153,9 @@ TEST(Plan, TheLaunchIdIsSharedWithinALaunchAndNotBeyond) {
 TEST(Plan, TheStableIdOutlastsTorchrunsRestarts) {
   EXPECT_EQ(plan_of(kTorchrun + "TORCHELASTIC_RESTART_COUNT=2 MASTER_PORT=5").stable_id, "abc");
   EXPECT_EQ(plan_of(kTorchrun + "TORCHELASTIC_RUN_ID=none").stable_id, "");
+  const std::string unnamed = kTorchrun + "TORCHELASTIC_RUN_ID=none TORCHELASTIC_ERROR_FILE=";
+  EXPECT_EQ(plan_of(unnamed + "/tmp/t/none_k3/attempt_2/1/error.json").stable_id, "torchrun-k3");
+  EXPECT_EQ(plan_of(unnamed + "/my/own/logs/error.json").stable_id, "");
   EXPECT_NE(plan_of(kTorchrun + "TORCHELASTIC_RUN_ID=a/b").stable_id,
             plan_of(kTorchrun + "TORCHELASTIC_RUN_ID=a:b").stable_id);
   EXPECT_EQ(plan_of(kSrun).stable_id, "");
