@@ -26,7 +26,7 @@ struct ContentsDigest : ::testing::Test {
 };
 
 TEST_F(ContentsDigest, StaysTheSameForEverWhateverThePlaceAndTimes) {
-  const std::string stored = "PINNED";
+  const std::string stored = "103368855d944d4e";
   EXPECT_EQ(digest(), stored);
   move("set", "moved");
   last_write_time(scratch / "moved/a/1.bmp",
