@@ -30,7 +30,7 @@ constexpr std::string_view kCredentialOwners =
     "license licence subscription encryption signing master admin user job sas storage db database "
     "hf hub huggingface face wandb comet neptune clearml mlflow tracking databricks kaggle "
     "roboflow openai anthropic aws azure gcp google github gh gitlab slack bot smtp mysql pg "
-    "postgres redis mongo proxy registry";
+    "postgres redis mongo proxy registry ssh";
 /// A key or token that is named after one of these belongs to the data.
 constexpr std::string_view kDataOwners =
     "pad padding eos bos eot eod unk unknown sep cls mask blank start end stop special sentinel "
@@ -40,14 +40,26 @@ constexpr std::string_view kDataOwners =
 constexpr std::string_view kAboutCredential =
     "file path dir env var name type url uri endpoint id length len size ttl expiry timeout stdin";
 
+/// As "dbpass" or "sshkey".
+bool is_owner_and_credential(std::string_view word) {
+  return std::ranges::any_of(std::array<std::string_view, 3>{"pass", "pwd", "key"}, [&](auto end) {
+    return word.size() > end.size() && word.ends_with(end) &&
+           is_listed(word.substr(0, word.size() - end.size()), kCredentialOwners);
+  });
+}
+
 Secrecy secrecy_of(std::string_view name) {
   std::vector<std::string> words = name_words(name);
   while (!words.empty() && parse_int(words.back())) words.pop_back();
+  if (words.size() > 1 && words[words.size() - 2] == "webhook" &&
+      is_listed(words.back(), "url uri endpoint")) {
+    return Secrecy::kSecret;  // Its address is its credential.
+  }
   if (words.empty() || is_listed(words.back(), kAboutCredential)) return Secrecy::kPublic;
   std::string before;
   for (const std::string& word : words) {
     const auto ends = [&](std::string_view ending) { return word.ends_with(ending); };
-    if (std::ranges::any_of(kCredentialEndings, ends) ||
+    if (std::ranges::any_of(kCredentialEndings, ends) || is_owner_and_credential(word) ||
         (is_listed(word, "key token pass pwd pw pat") && is_listed(before, kCredentialOwners))) {
       return Secrecy::kSecret;
     }
@@ -56,6 +68,7 @@ Secrecy secrecy_of(std::string_view name) {
   const std::string& last = words.back();
   if (is_listed(last, "pwd pw") && name != "PWD") return Secrecy::kSecret;
   if (before.empty() && is_listed(last, "token pass sig")) return Secrecy::kSecret;
+  if (before == "token" && is_listed(last, kCredentialOwners)) return Secrecy::kUnlessNumber;
   if (is_listed(before, kDataOwners)) return Secrecy::kPublic;
   if (last.ends_with("token")) {
     const bool of_data = is_listed(last.substr(0, last.size() - 5), kDataOwners);
@@ -169,6 +182,7 @@ std::string_view value_after(std::string_view head, std::string_view name, std::
     rest = after_blanks(rest.substr(1));
     return to_lower(name) == "authorization" ? up_to_any(rest, "\"'\n") : leading_value(rest, "");
   }
+  if (head.empty() && rest.starts_with(':') && !rest.starts_with("://")) return rest.substr(1);
   if (!name.starts_with('-') || !rest.starts_with(' ')) return {};
   rest = after_blanks(rest);
   return rest.starts_with("--") ? std::string_view() : leading_value(rest, "");
@@ -222,12 +236,15 @@ SecretViews find_secrets(std::string_view name, std::string_view value) {
   return found;
 }
 
-/// The flag that `words[index]` is the value of, or nothing.
+/// The flag or key that `words[index]` is the value of, or nothing.
 std::string_view flag_before(const std::vector<std::string>& words, std::size_t index) {
   if (index == 0 || words[index].starts_with("--")) return {};
   const std::string& word = words[index - 1];
-  if (!word.starts_with('-') || word.find_first_of("= ") != kNowhere) return {};
-  return word;
+  if (word.find_first_of("= ") != kNowhere) return {};
+  if (word.starts_with('-')) return word;
+  const std::size_t dot = word.rfind('.');  // A config's key, as in --opts wandb.api_key VALUE.
+  const std::string_view key = std::string_view(word).substr(dot + 1);
+  return dot != kNowhere && secrecy_of(key) == Secrecy::kSecret ? key : std::string_view();
 }
 
 std::string with_secrets_masked(std::string_view text, SecretViews secrets) {

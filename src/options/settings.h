@@ -1,6 +1,4 @@
 #pragma once
-#include <lockstep/options.h>
-
 #include <map>
 #include <string>
 #include <vector>
@@ -8,6 +6,7 @@
 namespace lockstep {
 
 class Flags;
+struct TrainerOptions;
 
 /// One option's value, as a run records it.
 struct Setting {

@@ -99,7 +99,8 @@ std::vector<std::string> config_names(const std::vector<std::string>& words, con
     const auto [flag, value] = jobs::split_assignment(word);
     whole.push_back(flag);
     if (!value.empty()) whole.insert(whole.end(), {value, word});
-    add_config_names(path_like_parts(word), names);  // As in sh -c 'fit --config a.json'.
+    const std::vector<std::string> parts = path_like_parts(word);
+    if (parts.size() > 1) add_config_names(parts, names);  // As in sh -c 'fit --config a.json'.
   }
   add_config_names(whole, names);
   return names;

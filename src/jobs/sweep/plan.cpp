@@ -58,6 +58,7 @@ void read_fields(const Json& json, Plan& plan) {
   plan.mode_given = json.value("mode_given", false);
   plan.masked = json.value("masked", false);
   plan.configs = json.value("configs", ConfigDigests());
+  if (json.contains("inputs")) plan.inputs = json.at("inputs").get<std::string>();
   for (const Json& entry : json.at("parameters")) plan.parameters.push_back(read_parameter(entry));
   json.at("search").get_to(plan.search);
   json.at("seed").get_to(plan.seed);
@@ -116,6 +117,7 @@ Json describe(const Plan& plan) {
             {"working_directory", plan.working_directory.string()}};
   json["mode_given"] = plan.mode_given;
   json["configs"] = plan.configs;
+  if (plan.inputs) json["inputs"] = *plan.inputs;
   json["trials"] = plan.trials;
   json["command"] = plan.command;
   json["launcher"] = plan.launcher;
@@ -241,6 +243,7 @@ Plan continue_plan(const Plan& stored, Plan asked, bool has_results) {
     require_same("command is", shown(stored.command), shown(asked.command));
     if (stored.command != asked.command) throw refuse("a secret in its command was different");
     require_same("flags without a value are", switch_names(stored), switch_names(asked));
+    if (stored.inputs) require_same("inputs are", *stored.inputs, asked.inputs.value_or(""));
     require_same("metric is", stored.metric, asked.metric);
     require_same("halving is", halving_text(stored), halving_text(asked));
   }

@@ -29,6 +29,7 @@ struct Plan {
   std::vector<Values> trials{};
   std::vector<std::string> command{};
   ConfigDigests configs{};
+  std::optional<std::string> inputs{};  ///< The job's, masked. Unset where none were recorded.
   /// It was read without its secrets, for which "***" stands. It can be shown, but not run.
   bool masked = false;
 

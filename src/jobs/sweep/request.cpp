@@ -193,6 +193,12 @@ void check_command(const Plan& plan) {
       throw UsageError("the program is given --run-dir, which the sweep chooses for each trial",
                        "leave it out, and name the sweep's directory with --sweep-dir");
     }
+    if (word.starts_with("--") &&
+        canonical_name(word.substr(0, word.find('='))) == "model-output" &&
+        join(plan.command, " ").find("${{outputs.") == std::string::npos) {
+      throw UsageError("the program is given --model-output, which all trials would share",
+                       "leave it out: each trial's run directory has its model");
+    }
   }
 }
 
@@ -273,6 +279,9 @@ Plan make_plan(const Choices& chosen, const Job& job, const Declared& declared) 
   find_switches(plan.parameters, plan.command, program_directory(job));
   check_command(plan);
   plan.configs = find_configs(plan, job);
+  std::vector<std::string> inputs = redact_command_line(job.inputs);
+  std::ranges::sort(inputs);
+  plan.inputs = csv::readable(join(inputs, " "));
   plan.trials = choose_trials(plan.parameters, chosen);
   plan.name = job.job_name.empty() ? jobs::default_job_name(job.command) : job.job_name;
   plan.root = absolute(chosen.sweep_dir.empty() ? default_directory(plan) : chosen.sweep_dir);

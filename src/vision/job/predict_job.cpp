@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/console.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "run/files/csv.h"
 #include "run/files/output_file.h"
@@ -57,7 +58,7 @@ std::string csv_line(const Row& row) {
   return line + '\n';
 }
 
-std::string json_line(const Row& row, const char* values) {
+std::string json_row(const Row& row, const char* values) {
   // With floats for reals, 0.1F is written as 0.1.
   using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool,
                                     std::int64_t, std::uint64_t, float>;
@@ -76,7 +77,7 @@ std::string format_rows(const Prediction& job, const ImageList& images, const Mo
       row.classes.push_back(card.classes.at(static_cast<std::size_t>(rows[image][0][place])));
       row.values.push_back(rows[image][1][place]);
     }
-    text += as_csv ? csv_line(row) : json_line(row, job.logits ? "logits" : "probabilities");
+    text += as_csv ? csv_line(row) : json_row(row, job.logits ? "logits" : "probabilities");
   }
   return text;
 }
@@ -96,11 +97,19 @@ ModelSource find_usable_model(const Prediction& job) {
   return source;
 }
 
+/// With a key that the user has added to any row, the file is no longer only ours.
+bool has_only_our_keys(const std::string& lines) {
+  return std::ranges::all_of(split(lines, '\n'), [](const std::string& line) {
+    const nlohmann::json row = parse_shallow_json(line);
+    return line.empty() || (row.size() == 3 && row.contains("path") && row.contains("classes") &&
+                            (row.contains("probabilities") || row.contains("logits")));
+  });
+}
+
 bool holds_predictions(const InputFile& file) {
   const std::string start = file.read(std::uint64_t{1} << 20U);
   const std::string_view line = std::string_view(start).substr(0, start.find('\n'));
-  const auto has = [&](const char* text) { return line.find(text) != std::string_view::npos; };
-  if (line.starts_with(R"({"path":")")) return has(R"(","classes":[)");
+  if (line.starts_with('{')) return has_only_our_keys(file.read(file.size()));
   // With a column that the user has added, it is no longer only ours.
   const std::int64_t count = std::ranges::count(line, ',') / 2;
   return count > 0 && (start.starts_with(csv_header(count, "probability")) ||

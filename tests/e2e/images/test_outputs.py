@@ -102,6 +102,15 @@ def test_an_earlier_output_or_an_empty_file_is_replaced(command, output):
 
 
 @pytest.mark.usefixtures("here")
+def test_predictions_with_the_users_notes_are_kept():
+    command = [LOCKSTEP, "predict", "p", "--model", "a", "--output", "rows.jsonl"]
+    run(*command).expect(0)
+    noted = Path("rows.jsonl").read_text().removesuffix("}\n") + ',"checked":true}\n'
+    Path("rows.jsonl").write_text(noted)
+    run(*command).expect(2)
+    assert Path("rows.jsonl").read_text() == noted
+
+
 def test_a_run_replaces_its_own_model_output():
     flags = ["--train-images", "p", *TINY, "--model-output"]
     train("a", *flags, "a-out", "--max-epochs=3")

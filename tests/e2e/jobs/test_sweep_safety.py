@@ -74,8 +74,29 @@ def test_a_changed_config_is_refused(given, changed):
     Path(changed).write_text(before + "depth: 2\n")
     assert f"{changed} has changed" in run(*SWEEP, "--param", "x=1,2", *flags).expect(2).err
     assert column("x") == ["1"]
+    assert f"{changed} has changed" in run("s/best.sh").expect(0).err
     Path(changed).write_text(before)
     run(*SWEEP, "--param", "x=1,2", *flags).expect(0)
+
+
+def test_other_inputs_are_refused():
+    Path("one").mkdir()
+    Path("two").mkdir()
+    flags = ["--metric", "loss", "--", "sh", "-c", "echo loss=1", "${{inputs.data}}"]
+    run(*SWEEP, "--param", "x=1", "--input", "data=one", *flags).expect(0)
+    again = run(*SWEEP, "--param", "x=1,2", "--input", "data=two", *flags)
+    assert "data=one" in again.expect(2).err
+
+
+def test_a_file_that_the_trials_write_is_no_config():
+    Path("results.yaml").write_text("old\n")
+    program = ["sh", "-c", 'echo $$ >"$1"; echo loss=1', "--output", "results.yaml"]
+    run(*SWEEP, "--param", "x=1,2", "--at-once", 1, "--metric", "loss", "--", *program).expect(0)
+
+
+def test_trials_cannot_share_a_model_output():
+    refused = run(*SWEEP, "--param", "x=1,2", "--", "true", "--model-output", "shared")
+    assert "all trials would share" in refused.expect(2).err
 
 
 def test_no_trial_starts_after_its_config_has_changed():

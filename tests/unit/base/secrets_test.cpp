@@ -15,13 +15,16 @@ TEST(Secrets, AreKnownByTheirNames) {
   for (const std::string& name :
        split("HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_WRITE WANDB_API_KEY AWS_SECRET_ACCESS_KEY "
              "PGPASSWORD MYSQL_PWD DB_PASS GITHUB_PAT ACME_KEY OPENAI_API_KEY_2 api-token hf-key "
-             "token acme-token clientSecret APIKey db.password",
+             "token acme-token clientSecret APIKey db.password SSHPASS DBPASS TOKEN_HF "
+             "DISCORD_WEBHOOK_URL",
              ' ')) {
     EXPECT_EQ(redact(name, "a b"), "***") << name;
     EXPECT_EQ(redact("", "--env=" + name + "=a b"), "--env=" + name + "=***");
     EXPECT_EQ(redacted_line("--env " + name + "=x y"), "--env " + name + "=*** y");
     EXPECT_EQ(redacted_line("--" + name + " x y"), "--" + name + " *** y");
   }
+  EXPECT_EQ(redacted_line("-H X-API-Key:a --opts wandb.api_key b secrets.yaml c"),
+            "-H X-API-Key:*** --opts wandb.api_key *** secrets.yaml c");
   EXPECT_EQ(redact("password", "1234"), "***");
   EXPECT_EQ(redact("api-token", "1234"), "***");
   EXPECT_EQ(redact("acme-key", "3f9a1c77d02b4e6f8a5c"), "***");

@@ -26,9 +26,15 @@ void write_best(const Plan& plan, const Trial* best) {
     remove(file);
     return;
   }
+  std::string checks;
+  for (const auto& [config, digest] : plan.configs) {
+    checks += fmt::format("[ \"$(sha256sum <{})\" = '{}  -' ] || echo {} >&2\n",
+                          jobs::shell_word(config), digest,
+                          jobs::shell_word("warning: " + config + " has changed since the sweep"));
+  }
   replace_file(file,
-               fmt::format("#!/bin/sh\n# Runs trial {} again.\ncd {} || exit\n{} \"$@\"\n",
-                           best->number, jobs::shell_word(plan.working_directory.string()),
+               fmt::format("#!/bin/sh\n# Runs trial {} again.\ncd {} || exit\n{}{} \"$@\"\n",
+                           best->number, jobs::shell_word(plan.working_directory.string()), checks,
                            reproducing_command(plan, *best, Secrets::kInClear)),
                Access::kOwner);
   std::error_code no_modes;  // Some shared file systems have none.
