@@ -83,7 +83,8 @@ run_clang_tidy_precompiled() {
   local units=$1 status=0 odd heavy light name
   local common=(algorithm chrono filesystem functional map mutex set thread fmt/format.h
     nlohmann/json.hpp)
-  odd=$(compiled_with '-mavx|-fno-math-errno|-ffp-contract' | grep -Fx "$units") # Refuse a PCH.
+  # These flags do not go with the precompiled headers.
+  odd=$(compiled_with '-mavx|-fno-math-errno|-ffp-contract|-fsanitize' | grep -Fx "$units")
   heavy=$(compiled_with torch/csrc/api | grep -Fx "$units" | grep -vFx "$odd")
   light=$(grep -vFx -e "$odd" -e "$heavy" <<<"$units")
 

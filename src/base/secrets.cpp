@@ -105,7 +105,7 @@ bool is_secret_value(Secrecy secrecy, std::string_view value) {
   if (secrecy == Secrecy::kSecret) return true;
   const bool is_vocabulary = (value.starts_with('<') && value.ends_with('>')) ||
                              (value.starts_with('[') && value.ends_with(']'));
-  return !is_vocabulary && !(value.size() <= kLongestTokenId && parse_double(value));
+  return !is_vocabulary && (value.size() > kLongestTokenId || !parse_double(value));
 }
 
 // Where the secrets are in a text. Each is a view into it.

@@ -164,6 +164,7 @@ class ConfigReader {
     if (value.IsNull()) return {};
     if (value.IsScalar()) return {text_of(value)};
     const auto is_scalar = [](const YAML::Node& item) { return item.IsScalar(); };
+    // NOLINTNEXTLINE(modernize-use-ranges): a Node's iterators are not those of a range.
     if (value.IsMap() || !std::all_of(value.begin(), value.end(), is_scalar)) {
       refuse(key.Mark(), in_quotes(key.Scalar()) + " must hold one value or a list of values",
              kFlat);

@@ -23,6 +23,6 @@ struct NodeMeeting {
 /// Returns when all nodes have arrived, with the meeting's port free again for rank 0 to take.
 /// Throws UsageError if they disagree about the job or share no secret, Error at the time-out, and
 /// Stopped on a signal.
-[[nodiscard]] NodeMeeting meet_nodes(const RunPlan& plan, SignalInbox& signals);
+[[nodiscard]] NodeMeeting meet_nodes(const RunPlan& run, SignalInbox& signals);
 
 }  // namespace lockstep

@@ -62,10 +62,8 @@ void check_changes(const std::vector<Change>& changes, const std::set<std::strin
   for (const Change& change : changes) {
     const bool follows = has_flag && !is_of_flag(change) &&
                          (change.name == "optimizer" || change.name == "schedule");
-    if (!change.can_be_accepted ||
-        !(accepted.contains(change.name) || (follows && !accepted.empty()))) {
-      lines += "\n  " + change.description;
-    }
+    const bool is_accepted = accepted.contains(change.name) || (follows && !accepted.empty());
+    if (!change.can_be_accepted || !is_accepted) lines += "\n  " + change.description;
     if (!follows && std::ranges::count(names, change.name) == 0) names.push_back(change.name);
   }
   if (lines.empty()) {

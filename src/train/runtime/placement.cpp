@@ -30,7 +30,7 @@ LaunchPlan Placement::plan(LaunchRequest launch) const {
 c10::Device Placement::take_device(JobLink& link) const {
   const std::vector<bool> has_gpus = gather_values(link, "start-up", on_gpus_);
   const auto first = [&](bool value) {
-    return std::find(has_gpus.begin(), has_gpus.end(), value) - has_gpus.begin();
+    return std::ranges::find(has_gpus, value) - has_gpus.begin();
   };
   if (std::max(first(false), first(true)) < std::ssize(has_gpus)) {
     throw UsageError(fmt::format("rank {} on {} sees no GPU, but rank {} does", first(false),

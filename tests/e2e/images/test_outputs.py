@@ -111,6 +111,7 @@ def test_predictions_with_the_users_notes_are_kept():
     assert Path("rows.jsonl").read_text() == noted
 
 
+@pytest.mark.usefixtures("here")
 def test_a_run_replaces_its_own_model_output():
     flags = ["--train-images", "p", *TINY, "--model-output"]
     train("a", *flags, "a-out", "--max-epochs=3")

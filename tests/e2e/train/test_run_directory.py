@@ -123,15 +123,14 @@ def test_a_model_that_has_no_checkpoint_is_kept(again, has_checkpoints):
     assert results_of("run") == before
 
 
-@pytest.mark.parametrize("meddle", ["rm run/metrics.csv", "sed -i 2d run/metrics.csv",
-                                    "truncate -s 0 run/metrics.csv", "mv run/metrics.csv ."])  # fmt: skip
+@pytest.mark.parametrize("meddle", ["rm {}", "sed -i 2d {}", "truncate -s 0 {}", "mv {} ."])
 def test_metrics_are_whole_whatever_is_done_to_their_file(meddle):
     play("fault", "--log-every-n-steps 1 --max-epochs 4 --run-dir untouched").expect(0)
     with Job(*command("fault", f"{SLOW} --max-epochs 4")) as job:
         wait_until(lambda: Path("run/metrics.csv").exists() and len(metric_rows("run")) > 3)
         job.process.send_signal(signal.SIGSTOP)
         assert not Path("run/summary.json").exists()
-        subprocess.run(meddle.split(), check=True)
+        subprocess.run(meddle.format("run/metrics.csv").split(), check=True)
         job.process.send_signal(signal.SIGCONT)
         job.wait().expect(0)
     assert metric_rows("run") == metric_rows("untouched")

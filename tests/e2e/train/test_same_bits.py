@@ -68,6 +68,7 @@ def test_every_logged_value_is_the_same_across_a_change_of_ranks():
     assert metric_rows("run") == metric_rows("one")
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments():
     """Every second step is saved, so most kills land in or near a save."""
     write_mnist("data", train=75, test=20, side=12)

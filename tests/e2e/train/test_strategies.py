@@ -99,6 +99,7 @@ def test_what_cannot_be_sharded_gets_a_note():
     assert "shards nothing" in play("given-gradients", flags).expect(0).err
 
 
+@pytest.mark.slow
 def test_peak_memory_falls_at_each_stage():
     flags = "--devices 4 --backend gloo --max-steps 2 --enable-checkpointing false"
     peaks = {}

@@ -14,9 +14,9 @@ inline bool is_in_ci() {
 }  // namespace lockstep::testing
 
 /// Ends a test that this machine cannot run: a failure in CI, and a skip elsewhere.
-#define LOCKSTEP_REQUIRE(available, what)                            \
-  do {                                                               \
-    if (available) break;                                            \
-    if (::lockstep::testing::is_in_ci()) FAIL() << "needs " << what; \
-    GTEST_SKIP() << "needs " << what;                                \
+#define LOCKSTEP_REQUIRE(available, what)                              \
+  do {                                                                 \
+    if (available) break;                                              \
+    if (::lockstep::testing::is_in_ci()) FAIL() << "needs " << (what); \
+    GTEST_SKIP() << "needs " << (what);                                \
   } while (false)

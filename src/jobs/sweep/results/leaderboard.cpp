@@ -163,7 +163,7 @@ std::string reproducing_command(const Plan& plan, const Trial& trial, Secrets se
   if (trial.seed && std::ranges::none_of(words, sets_seed)) {
     words.insert(words.end(), {"--seed", std::to_string(*trial.seed)});
   }
-  const std::string line =
+  std::string line =
       jobs::shell_line(secrets == Secrets::kMasked ? redact_command_line(words) : words);
   // A lockstep program makes its own run directory. Any other was promised one that exists.
   if (trial.seed) return line;

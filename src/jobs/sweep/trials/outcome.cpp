@@ -25,8 +25,8 @@ std::string failure_cause(const Exit& exit, const Reports::Ending& ending,
                           const std::string& error_line) {
   if (!ending.error.empty()) return split(ending.error, '\n').front();
   if (!exit.detail.empty()) return exit.detail;
-  const std::string how = signal_of(exit) != 0 ? "killed by " + signal_name(signal_of(exit))
-                                               : fmt::format("exit status {}", exit.status);
+  std::string how = signal_of(exit) != 0 ? "killed by " + signal_name(signal_of(exit))
+                                         : fmt::format("exit status {}", exit.status);
   if (error_line.empty()) return how;
   // argparse says this of a value that follows a store_true flag.
   const auto stray = error_line.find("unrecognized arguments: ");

@@ -31,10 +31,10 @@ struct Libheif {
 
   void* handle = require(::dlopen("libheif.so.1", RTLD_NOW | RTLD_LOCAL));
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define LOCKSTEP_HEIF_FUNCTION(name) \
   decltype(&heif_##name) name =      \
       reinterpret_cast<decltype(&heif_##name)>(require(::dlsym(handle, "heif_" #name)))
-  // NOLINTBEGIN(bugprone-macro-parentheses)
   LOCKSTEP_HEIF_FUNCTION(init);
   LOCKSTEP_HEIF_FUNCTION(context_alloc);
   LOCKSTEP_HEIF_FUNCTION(context_free);

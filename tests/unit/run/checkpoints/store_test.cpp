@@ -13,7 +13,7 @@ namespace {
 class Store : public ::testing::Test {
  protected:
   /// Starts as a new process would, and returns the step that it resumes from.
-  std::int64_t restart(Retention retention = {}) {
+  std::int64_t restart(const Retention& retention = {}) {
     store.emplace(directory, retention, nullptr);
     const auto newest = store->load_newest();
     return newest ? newest->checkpoint.step : 0;
