@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <lockstep/error.h>
 #include <lockstep/flags.h>
+#include <lockstep/options.h>
 
 #include <string>
 #include <utility>

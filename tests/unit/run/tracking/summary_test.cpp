@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <lockstep/flags.h>
+#include <lockstep/options.h>
 
 #include <cmath>
 
