@@ -1,5 +1,6 @@
 #include "train/sync/sync_batch_norm.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/batch_norm_update_stats.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
