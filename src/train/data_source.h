@@ -15,6 +15,10 @@ class DataSource {
   virtual ~DataSource() = default;
   /// Nothing for a stream.
   [[nodiscard]] virtual std::optional<std::int64_t> size() const = 0;
+  /// The samples that each unit of `size`, and of the batching, stands for.
+  [[nodiscard]] virtual std::int64_t unit() const { return 1; }
+  /// For messages and the run's record, if `size` and `fingerprint` do not say it well.
+  [[nodiscard]] virtual std::string description() const { return {}; }
   // As in Dataset.
   [[nodiscard]] virtual std::string fingerprint() const { return {}; }
   [[nodiscard]] virtual std::string contents_digest() const { return {}; }

@@ -32,8 +32,8 @@ std::optional<std::int64_t> batches_of(const DataSource& source, const BatchLimi
 class EvaluationScope {
  public:
   EvaluationScope(Model& model, Recorder& recorder)
-      : model_(model), recorder_(recorder), modes_(model.modes()) {
-    model.set_modes({{"", false}});
+      : model_(model), recorder_(recorder), modes_(model.is_guest() ? Modes{} : model.modes()) {
+    if (!model.is_guest()) model.set_modes({{"", false}});
     recorder.set_scope(Recorder::Scope::kEvaluation);
   }
   EvaluationScope(const EvaluationScope&) = delete;
@@ -42,7 +42,7 @@ class EvaluationScope {
     recorder_.forget_evaluation();
     recorder_.hide_collected();
     recorder_.set_scope(Recorder::Scope::kClosed);
-    model_.set_modes(modes_);
+    if (!modes_.empty()) model_.set_modes(modes_);
   }
 
  private:
@@ -86,6 +86,11 @@ Evaluator::Evaluator(const Rank& rank, Model& model, const EvaluationPlan& plan,
       interruptions_(interruptions),
       progress_(progress) {}
 
+bool Evaluator::must_stop() const {
+  return plan_.is_interruptible && !is_sanity_checking_ &&
+         (rank_.link().stop_hinted() || interruptions_.pending());
+}
+
 /// This rank's share of one source; false if it was interrupted.
 bool Evaluator::visit(const Pass& pass, const DataSources& data, int index,
                       const Batching& batching) {
@@ -96,20 +101,20 @@ bool Evaluator::visit(const Pass& pass, const DataSources& data, int index,
   }
   const auto feed = data[index]->open(options);
   for (std::int64_t step = 0; feed->has_more(); ++step) {
-    if (!is_sanity_checking_ && (rank_.link().stop_hinted() || interruptions_.pending())) {
-      return false;
-    }
+    if (must_stop()) return false;
     feed->begin_step();
     while (true) {
       phases_.enter(pass.phase);
       std::optional<MicroBatch> micro = feed->next();
       if (!micro) break;
+      if (must_stop()) return false;
       rank_.generators.seed({rank_.seed, kSeedEvaluation, index, step, micro->slot});
       log_.recorder().set_batch(&micro->indices, index, data.size() > 1);
       rank_.collectives.begin_round((index * kMostSteps + step) * kMostRounds + micro->round);
       const Autocast precision(rank_.device, plan_.precision);
       const at::Tensor rows = model_.evaluation_step(pass.stage, *micro, index);
-      if (pass.predictions != nullptr) pass.predictions->add(kPrediction, rows, micro->indices);
+      if (pass.predictions != nullptr && !model_.is_guest())
+        pass.predictions->add(kPrediction, rows, micro->indices);
       log_.recorder().set_batch(nullptr);
     }
     if (progress_ == nullptr) continue;

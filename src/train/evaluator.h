@@ -39,6 +39,7 @@ class Evaluator {
   struct Pass;
 
   [[nodiscard]] Pass validation_pass() const;
+  [[nodiscard]] bool must_stop() const;
   [[nodiscard]] bool visit(const Pass& pass, const DataSources& data, int index,
                            const Batching& batching);
   [[nodiscard]] bool visit_all(const Pass& pass, const DataSources& data, const Batching& batching);

@@ -1,11 +1,13 @@
 #pragma once
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 
 #include "base/os/files.h"
 #include "options/settings.h"
 #include "train/data_source.h"
+#include "train/position.h"
 
 namespace lockstep {
 
@@ -27,6 +29,9 @@ struct FitInputs {
   InitialWeights initial_weights{};
   Settings settings{};
   std::set<std::string> set_in_code{};
+  // For guest models.
+  std::map<std::string, std::string> fixed{};  ///< What else a resume must not change.
+  Position position{};                         ///< Where to begin without a checkpoint.
 };
 
 }  // namespace lockstep

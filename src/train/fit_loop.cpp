@@ -25,14 +25,15 @@ namespace {
 /// the position, so a run can be saved between any two of these and pick up at the very same place.
 class FitLoop : private FitParts {
  public:
-  FitLoop(const FitParts& parts, const FitPlan& plan, const FitInputs& inputs)
+  FitLoop(const FitParts& parts, const FitPlan& plan, const FitInputs& inputs, FitStart& start)
       : FitParts(parts),
         plan_(plan),
         train_(check_fit_inputs(rank, model, plan, inputs)),
         validation_(inputs.validation),
         requests_(interruptions),
-        checkpoints_(rank, model, phases, run, plan.checkpoints.retention),
-        start_(checkpoints_.find_start(inputs.ckpt_path)),
+        checkpoints_(start.checkpoints),
+        start_(start.snapshot),
+        samples_(train_.size()),
         batching_(start_ ? resumed_batching(plan.batches, rank.group.size(), start_->record)
                          : choose_batching(plan.batches, rank.group.size())),
         validates_(evaluator.has_validation(validation_, batching_)),
@@ -44,6 +45,7 @@ class FitLoop : private FitParts {
                 .on_saved = [this](Seconds took) { interruptions.note_duration(took); }}),
         controls_(rank, model, position, step_, requests_),
         record_(describe_fit(rank, model, plan, inputs, batching_, optimizers())) {
+    position = start_ ? start_->record.position : inputs.position;
     record_.planned_steps = planned_steps();
     record_.init_weights_sha256 = init_weights_sha256_;
     if (start_) continue_record(record_, *start_, rank, model, plan, inputs.initial_weights);
@@ -55,7 +57,7 @@ class FitLoop : private FitParts {
       begin();
       Interruption interruption;
       if (position.validation_due || position.epoch_end_due) interruption = run_due_work({});
-      while (!interruption && !schedule_.finished(position)) {
+      while (!interruption && !finished()) {
         interruption = run_due_work(take_step());
       }
       // Only a save sets aside the checkpoints that a rewind has left behind.
@@ -75,7 +77,12 @@ class FitLoop : private FitParts {
   [[nodiscard]] OptimizerSet& optimizers() { return step_.optimizers(); }
 
   [[nodiscard]] TrainingSchedule read_schedule() const {
-    return {plan_.limits, batching_, train_.size(), validates_};
+    return {plan_.limits, batching_, samples_, validates_};
+  }
+
+  [[nodiscard]] bool finished() {
+    schedule_ = read_schedule();
+    return schedule_.finished(position);
   }
 
   /// A run whose limits are lifted keeps the length that it had.
@@ -87,15 +94,16 @@ class FitLoop : private FitParts {
   TrainingStep make_step(const InitialWeights& weights) {
     phases.enter("start-up");
     if (!start_) init_weights_sha256_ = start_afresh(rank, model, weights);
-    return {step_parts(),
-            plan_.step,
-            {batching_, most_slots(train_.size(), batching_, rank.group.size()), planned_steps()},
-            log.recorder(),
-            requests_};
+    return {step_parts(), plan_.step, step_shape(), log.recorder(), requests_};
+  }
+
+  [[nodiscard]] TrainingStep::Shape step_shape() const {
+    // A guest's loaders may be replaced by longer ones.
+    const auto bound = model.is_guest() && samples_ ? batching_.global : samples_;
+    return {batching_, most_slots(bound, batching_, rank.group.size()), planned_steps()};
   }
 
   void begin() {
-    position = start_ ? start_->record.position : Position{};
     log.latest() = {};
     phases.enter("start-up");
     if (start_ && schedule_.reached_limit(position)) keep_settings_of(start_->record);
@@ -145,12 +153,12 @@ class FitLoop : private FitParts {
     log.publish(start.record.metrics, false);
     log.latest().fresh.clear();
     if (start.record.stop_pending) requests_.finish_early();
-    load(start);  // Which may lift an early stop.
+    model.is_guest() ? load_modes(model, start.state) : load(start);  // May lift an early stop.
     resumed_place_ = saved_stream_place(start.state, rank.group.rank());
     if (start.kind != StartKind::kForeign) checkpoints_.rank_again();
 
     const auto where = fmt::format("step {} ({})", position.step, start.directory.string());
-    if (schedule_.finished(position)) {
+    if (finished()) {
       record_.planned_steps = start.record.planned_steps;
       return console::info("no step is left to take after " + where +
                            (schedule_.reached_limit(position)
@@ -161,9 +169,21 @@ class FitLoop : private FitParts {
     optimizers().explain_schedules(start.record.planned_steps, record_.planned_steps);
   }
 
+  /// A guest may change it between epochs. A batch stays what it was.
+  void follow_accumulation() {
+    const std::int64_t wanted = plan_.batches.accumulate_grad_batches;
+    if (!model.is_guest() || wanted == batching_.batches_per_step) return;
+    batching_.global = batching_.global / batching_.batches_per_step * wanted;
+    batching_.batches_per_step = wanted;
+    record_batching(record_, batching_, train_);
+    step_.reshape(step_shape());
+  }
+
   void open_epoch() {
     log.recorder().set_scope(Scope::kTrainingEpoch);
     if (position.batches == 0) hooks.call(Hook::kTrainEpochStart, position.epoch);
+    follow_accumulation();
+    samples_ = train_.size();
     schedule_ = read_schedule();
     FeedOptions options = feed_options(rank, plan_.loaders, batching_);
     options.training_epoch = position.epoch;
@@ -183,9 +203,14 @@ class FitLoop : private FitParts {
     log.recorder().set_step(position.step + 1);
     StepOutcome outcome = step_.run(*feed_);
 
-    position = schedule_.advance(position, outcome.batches, outcome.samples, outcome.ends_epoch);
-    position.stop_requested = position.stop_requested || outcome.decision.finish_early;
     phases.set_step_under_way(false);
+    if (outcome.samples == 0) {
+      position.epoch_end_due = true;
+      return {};
+    }
+    const Consumed used = feed_->consumed().value_or(Consumed{outcome.samples, outcome.batches});
+    position = schedule_.advance(position, used.batches, used.samples, outcome.ends_epoch);
+    position.stop_requested = position.stop_requested || outcome.decision.finish_early;
     log.latest().fresh.clear();
     show_position();
     run.note_step(outcome.samples, schedule_.planned_steps());
@@ -218,7 +243,8 @@ class FitLoop : private FitParts {
       decision.add(requests_.agree(rank.link()));
       position.stop_requested = position.stop_requested || decision.finish_early;
     }
-    saver_.save_if_due(decision, schedule_.checkpoint_due(position), score);
+    const bool is_final = finished() && plan_.checkpoints.at_end;
+    saver_.save_if_due(decision, is_final || schedule_.checkpoint_due(position), score);
     return decision.interruption;
   }
 
@@ -264,7 +290,8 @@ class FitLoop : private FitParts {
     saver_.save_as_requested();
     log.recorder().set_scope(Scope::kClosed);
     log.publish_step(position.step, true);
-    const bool unvalidated = validates_ && position.validated_step != position.step;
+    const bool unvalidated =
+        validates_ && !model.is_guest() && position.validated_step != position.step;
     if (unvalidated && !validate()) return requests_.agree(rank.link()).interruption;
     if (position.batches > 0) report_epoch();
     if (progress != nullptr && (unvalidated || position.batches > 0)) {
@@ -325,7 +352,7 @@ class FitLoop : private FitParts {
   }
 
   [[nodiscard]] std::optional<StreamPlace> stream_place() const {
-    if (train_.size()) return std::nullopt;
+    if (samples_) return std::nullopt;
     return feed_ ? feed_->place() : resumed_place_;
   }
 
@@ -345,8 +372,9 @@ class FitLoop : private FitParts {
   DataSource& train_;
   const DataSources& validation_;
   Requests requests_;
-  Checkpointer checkpoints_;
-  std::optional<Snapshot> start_;
+  Checkpointer& checkpoints_;
+  std::optional<Snapshot>& start_;
+  std::optional<std::int64_t> samples_;  // As of the epoch's start.
   Batching batching_;
   bool validates_;
   TrainingSchedule schedule_;
@@ -361,11 +389,25 @@ class FitLoop : private FitParts {
   std::optional<Profiler> profiler_;
 };
 
+RunDirectory& with_next_fit(RunDirectory& run) {
+  run.next_fit();
+  return run;
+}
+
 }  // namespace
 
+FitStart::FitStart(const FitParts& parts, const Retention& retention, const Path& ckpt_path)
+    : checkpoints(parts.rank, parts.model, parts.phases, with_next_fit(parts.run), retention),
+      snapshot(checkpoints.find_start(ckpt_path)) {}
+
+FitOutcome run_fit(const FitParts& parts, const FitPlan& plan, const FitInputs& inputs,
+                   FitStart& start) {
+  return FitLoop(parts, plan, inputs, start).train();
+}
+
 FitOutcome run_fit(const FitParts& parts, const FitPlan& plan, const FitInputs& inputs) {
-  parts.run.next_fit();
-  return FitLoop(parts, plan, inputs).train();
+  FitStart start(parts, plan.checkpoints.retention, inputs.ckpt_path);
+  return run_fit(parts, plan, inputs, start);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include "train/evaluator.h"
 #include "train/fit_inputs.h"
+#include "train/resume/checkpointer.h"
 #include "train/runtime/interruption.h"
 
 namespace lockstep {
@@ -29,8 +30,19 @@ struct FitOutcome {
   Path last_checkpoint;
 };
 
-/// Collective. Trains the model from its start or its checkpoint until it ends or is interrupted.
-/// The plan's limits, and the training data's size, are read again as each epoch begins.
+/// Collective. Moves the run on to its next fit, and reads the checkpoint that it starts from.
+struct FitStart {
+  FitStart(const FitParts& parts, const Retention& retention, const Path& ckpt_path);
+
+  Checkpointer checkpoints;
+  std::optional<Snapshot> snapshot;
+};
+
+/// Collective. Trains the model from `start` until it ends or is interrupted. The plan's limits are
+/// read again after each hook; its accumulation and the training data's size as each epoch begins.
+[[nodiscard]] FitOutcome run_fit(const FitParts& parts, const FitPlan& plan,
+                                 const FitInputs& inputs, FitStart& start);
+/// The same, from the start that `inputs` lead to.
 [[nodiscard]] FitOutcome run_fit(const FitParts& parts, const FitPlan& plan,
                                  const FitInputs& inputs);
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -37,18 +38,35 @@ struct Blocks {
 };
 
 struct OptimizerConfig {
-  std::vector<Optimization> optimizers;  ///< Several only if `is_manual`.
+  std::vector<Optimization> optimizers;  ///< Several only if `is_manual`. A guest gives none.
   bool is_manual = false;
 };
+
+inline constexpr const char* kGuestOptimizer = "optimizer/";
 
 /// All that the loops know of a model, with its callbacks. Only the training thread calls it.
 class Model {
  public:
   virtual ~Model() = default;
 
+  /// A guest belongs to another framework, and keeps that one's ways. It has its own optimizers,
+  /// switches its own modes, restores itself from a checkpoint and is not validated at the end. Its
+  /// feed gives all ranks the same number of micro-batches, so its hooks may communicate.
+  [[nodiscard]] virtual bool is_guest() const { return false; }
+
   // The tensors themselves, in the order in which they were registered.
   [[nodiscard]] virtual NamedParameters named_parameters() const = 0;
   [[nodiscard]] virtual NamedParameters named_buffers() const { return {}; }
+  /// What checkpoints and the final model hold, if not just those two.
+  [[nodiscard]] virtual std::optional<NamedTensors> state_dict() const { return std::nullopt; }
+  /// By TensorImpl: those whose gradients are sparse, and must stay so.
+  [[nodiscard]] virtual std::set<const void*> sparse_parameters() const { return {}; }
+  /// Whether those two lists may have changed since this was last asked.
+  [[nodiscard]] virtual bool has_new_tensors() { return false; }
+  /// The buffers, if any has been replaced by another tensor since they were last listed.
+  [[nodiscard]] virtual std::optional<std::vector<at::Tensor>> replaced_buffers() {
+    return std::nullopt;
+  }
   /// Tensors that share memory still do afterwards.
   virtual void move_to(at::Device device) = 0;
 
@@ -66,14 +84,18 @@ class Model {
   /// What travels with the weights.
   [[nodiscard]] virtual std::map<std::string, std::string> metadata() const { return {}; }
 
+  /// Before a micro-batch's first training_step. False, alike on all ranks, ends the epoch there.
+  virtual bool begin_batch(MicroBatch& /*micro*/) { return true; }
+  /// After its backward pass. For a step's last, kTrainBatchEnd comes instead, after the update.
+  virtual void end_batch(MicroBatch& /*micro*/) {}
   /// The mean loss; undefined to skip the batch.
   virtual at::Tensor training_step(MicroBatch& micro) = 0;
   /// For kPredict, one row for each sample. `source` tells which of several the batch is from.
   virtual at::Tensor evaluation_step(Stage stage, MicroBatch& micro, int source) = 0;
   virtual OptimizerConfig configure_optimizers() = 0;
 
-  /// Runs forward, backward and the exchange on the step's micro-batches, clips the gradients, and
-  /// returns the mean loss of all ranks.
+  /// Runs the step's last micro-batch (on later calls, all of them) and the exchange, clips the
+  /// gradients, and returns the mean loss of all ranks.
   using Closure = std::function<std::optional<double>()>;
   /// One automatic step. An override may run `closure` again if `reruns_closure`, and may change
   /// the weights itself in place of `update`, alike on all ranks.
@@ -83,8 +105,11 @@ class Model {
   }
   /// If so, a step keeps its micro-batches in memory.
   [[nodiscard]] virtual bool reruns_closure() const { return false; }
-  /// `usual` runs the loss's backward pass, scaled by its share of the step.
-  virtual void backward(const at::Tensor& /*loss*/, const std::function<void()>& usual) { usual(); }
+  /// `usual` runs the loss's backward pass, scaled by `factor`, its share of the step.
+  virtual void backward(const at::Tensor& /*loss*/, double /*factor*/,
+                        const std::function<void()>& usual) {
+    usual();
+  }
   /// `usual` clips as the plan says.
   virtual void clip_gradients(const std::function<void()>& usual) { usual(); }
 
@@ -92,7 +117,8 @@ class Model {
   /// Given for the length of a fit, and then null.
   virtual void set_controls(FitControls* /*controls*/) {}
 
-  /// What a checkpoint holds of it besides parameters and buffers.
+  /// What a checkpoint holds of it besides parameters and buffers. A guest's optimizer state is
+  /// here too, under kGuestOptimizer, and goes to the optimizer's file.
   [[nodiscard]] virtual NamedTensors save_state() { return {}; }
   virtual void load_state(const NamedTensors& /*state*/) {}
   /// The callbacks that have left something in `state` but are no longer there to take it.

@@ -18,6 +18,8 @@ class PhaseTracker {
 
   /// Counts as progress. In a `timed` phase, going without any for the time-out fails the job.
   void enter(const char* phase, bool timed = true);
+  /// Stays in the phase, but with no time limit.
+  void untime() { enter(phase_, false); }
   /// Counts the time from now on as `phase`'s, without telling the watchdog.
   void time_as(const char* phase);
   /// Back to the program's own code. An exception keeps the phase that it came from, for the

@@ -27,6 +27,9 @@ struct StepPlan {
   bool deterministic = false;
   bool compresses_gradients = false;
   bool syncs_batch_norm = false;
+  // For guest models.
+  bool keeps_gradients = false;     ///< As in Layout.
+  bool tolerates_overflow = false;  ///< It deals with losses and gradients that are not finite.
 };
 
 /// When a run validates, saves and ends. An interval of 0 is never.
@@ -47,6 +50,9 @@ struct CheckpointPlan {
   Seconds interval{0};  ///< 0: never by the clock.
   Retention retention{.monitor = "val_loss"};
   bool needs_monitor = false;  ///< The user named it, so it is an error that nothing logs it.
+  bool at_end = true;
+  /// Whether a validation may be cut short, and so needs the state from before it to be kept.
+  bool within_validation = true;
 };
 
 struct LoaderPlan {
@@ -61,6 +67,7 @@ struct EvaluationPlan {
   BatchLimit test_batches = 1.0;
   BatchLimit prediction_batches = 1.0;
   std::int64_t sanity_batches = 0;  ///< -1: all.
+  bool is_interruptible = true;
 };
 
 enum class Profiling : std::uint8_t { kNone, kPhases, kOperators };

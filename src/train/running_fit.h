@@ -28,6 +28,9 @@ class RunningFit final : public FitControls {
     step_.manual_backward(optimizer, loss, retain_graph);
   }
   void manual_step(int optimizer) override { step_.manual_step(optimizer); }
+  void set_stop(bool stops) override { position_.stop_requested = stops; }
+  void validate_now() override { position_.validation_due = true; }
+  [[nodiscard]] TrainingStep& step() override { return step_; }
 
  private:
   const Rank& rank_;

@@ -94,7 +94,7 @@ bool TrainingSchedule::checkpoint_due(const Position& position) const {
   const auto every = [](std::int64_t interval, std::int64_t count) {
     return interval > 0 && count % interval == 0;
   };
-  return every(limits_.checkpoint_every_n_steps, position.step) || finished(position) ||
+  return every(limits_.checkpoint_every_n_steps, position.step) ||
          (position.batches == 0 && every(limits_.checkpoint_every_n_epochs, position.epoch));
 }
 

@@ -26,7 +26,7 @@ class TrainingSchedule {
   [[nodiscard]] bool reached_limit(const Position& position) const;
   /// At its limit, or stopped early.
   [[nodiscard]] bool finished(const Position& position) const;
-  /// Just after a step, and the end of its epoch if it was the last.
+  /// By the intervals. Just after a step, and the end of its epoch if it was the last.
   [[nodiscard]] bool checkpoint_due(const Position& position) const;
 
  private:

@@ -237,6 +237,10 @@ void JobLink::set_place(std::int64_t step, const char* phase, bool timed) {
 }
 
 void JobLink::note_progress() { impl_->rank_progress.note_progress(); }
+std::uint64_t JobLink::progress() const { return impl_->rank_progress.progress(); }
+void JobLink::set_stack(std::string stack, std::uint64_t progress) {
+  impl_->rank_progress.set_stack(std::move(stack), progress);
+}
 void JobLink::enter_collective(const char* name) { impl_->rank_progress.enter_collective(name); }
 void JobLink::leave_collective() { impl_->rank_progress.leave_collective(); }
 

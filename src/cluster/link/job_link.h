@@ -105,6 +105,10 @@ class JobLink {
   void set_place(std::int64_t step, const char* phase, bool timed);
   /// Any thread.
   void note_progress();
+  /// Any thread. Changes with all progress.
+  [[nodiscard]] std::uint64_t progress() const;
+  /// Any thread. Says where the program was at `progress`, for the report if it stalls there.
+  void set_stack(std::string stack, std::uint64_t progress);
   /// Bracket a wait in another engine's collective, which counts in the same sequence as the
   /// collectives above. A waiting rank is never blamed for a stall. Of nested brackets, only the
   /// outermost counts.

@@ -11,20 +11,21 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, main, self, node_count, node_size, l
 namespace {
 
 // Every heartbeat and every collective carries a report, so it goes without the names of its parts.
-using PackedReport = std::tuple<std::int64_t, std::string, bool, double, std::string, std::int64_t>;
+using PackedReport =
+    std::tuple<std::int64_t, std::string, bool, double, std::string, std::int64_t, std::string>;
 using CallHeader = std::tuple<Operation, int, PackedReport>;
 using PackedFailure = std::tuple<std::string, int, int, Member>;
 
 constexpr int kNoRank = -1;
 
 PackedReport pack(const RankReport& report) {
-  return {report.step,         report.phase,      report.timed,
-          report.idle.count(), report.waiting_in, report.sequence};
+  return {report.step,       report.phase,    report.timed, report.idle.count(),
+          report.waiting_in, report.sequence, report.stack};
 }
 
 RankReport unpack(const PackedReport& packed) {
-  const auto& [step, phase, timed, idle, waiting_in, sequence] = packed;
-  return {step, phase, timed, Seconds(idle), waiting_in, sequence};
+  const auto& [step, phase, timed, idle, waiting_in, sequence, stack] = packed;
+  return {step, phase, timed, Seconds(idle), waiting_in, sequence, stack};
 }
 
 }  // namespace

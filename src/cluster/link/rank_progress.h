@@ -41,6 +41,13 @@ class RankProgress {
     note_progress();
   }
 
+  /// Reported until the next progress, unless there has been some since `as_of`.
+  void set_stack(std::string stack, std::uint64_t as_of) {
+    const std::scoped_lock lock(mutex_);
+    stack_ = std::move(stack);
+    stack_as_of_ = as_of;
+  }
+
   void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
   /// Changes with all progress. Read it after report(), so that a new place never looks idle.
   [[nodiscard]] std::uint64_t progress() const { return progress_.load(std::memory_order_relaxed); }
@@ -49,6 +56,7 @@ class RankProgress {
   [[nodiscard]] RankReport report() const {
     const std::scoped_lock lock(mutex_);
     RankReport report{.step = step_, .phase = phase_, .timed = timed_};
+    if (stack_as_of_ == progress() && timed_ && depth_ == 0) report.stack = stack_;
     if (depth_ > 0) {
       report.waiting_in = collective_;
       report.sequence = sequence_;
@@ -65,6 +73,8 @@ class RankProgress {
   bool timed_ = false;
   std::string_view collective_;
   std::int64_t sequence_ = 0;
+  std::string stack_;
+  std::uint64_t stack_as_of_ = 0;
   int depth_ = 0;
   int key_waiters_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;

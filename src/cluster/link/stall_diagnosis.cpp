@@ -100,9 +100,10 @@ std::optional<Failure> diagnose_stall(const Ranks& ranks, Seconds timeout) {
   if (!stalled) return std::nullopt;
   const Ranks others = those(ranks, [&](const auto& view) { return view.rank != stalled->rank; });
   return Failure{
-      fmt::format("{} made no progress for {:g} s at {}{}\n  fix: look for what blocks "
+      fmt::format("{} made no progress for {:g} s at {}{}{}\n  fix: look for what blocks "
                   "it; if this work really takes so long, raise --timeout",
-                  who(*stalled), timeout.count(), place(*stalled), doings(others))};
+                  who(*stalled), timeout.count(), place(*stalled), doings(others),
+                  stalled->report.stack.empty() ? "" : "\n" + stalled->report.stack)};
 }
 
 std::optional<Failure> diagnose_deadlock(const Ranks& ranks, Seconds timeout) {

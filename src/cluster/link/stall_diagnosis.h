@@ -17,6 +17,7 @@ struct RankReport {
   Seconds idle{0};            ///< Since its last progress.
   std::string waiting_in;     ///< Empty if it is not waiting for other ranks.
   std::int64_t sequence = 0;  ///< Which of its collectives that is, from 1; 0 if it is none.
+  std::string stack{};        ///< Where it has been since its last progress, if its host says.
 };
 
 /// What an observer knows of a rank.

@@ -37,6 +37,7 @@ std::atomic<int> stop_request{0};
 std::atomic<int> requeue_request{0};
 std::atomic<bool> save_request{false};
 std::atomic<bool> is_supervised{false};
+std::atomic<void (*)()> second_interrupt_action{nullptr};
 std::atomic<std::chrono::steady_clock::rep> first_interrupt{0};
 
 void keep_first(std::atomic<int>& request, int signal) {
@@ -59,7 +60,9 @@ void on_interrupt(int signal) {
         "\nSaving before stopping; a second Ctrl-C stops at once.\n";
     [[maybe_unused]] const auto written = ::write(STDERR_FILENO, kNotice.data(), kNotice.size());
   } else if (now - std::chrono::steady_clock::duration(first) > kSameKeyPress) {
-    ::_exit(128 + SIGINT);
+    const auto action = second_interrupt_action.load();
+    if (action == nullptr) ::_exit(128 + SIGINT);
+    action();
   }
   errno = saved_errno;
 }
@@ -68,6 +71,7 @@ void on_interrupt(int signal) {
 
 void install_signal_handlers(const SignalPolicy& policy) {
   is_supervised = policy.supervised;
+  second_interrupt_action = policy.on_second_interrupt;
   sigset_t handled;
   sigemptyset(&handled);
   const auto handle = [&](int signal, void (*handler)(int)) {
@@ -96,6 +100,12 @@ PendingSignals pending_signals() {
 }
 
 void clear_save_request() { save_request = false; }
+
+void forget_signals() {
+  stop_request = requeue_request = 0;
+  first_interrupt = 0;
+  clear_save_request();
+}
 
 int signal_number(std::string_view name) {
   const std::string wanted = to_lower(trim(name));

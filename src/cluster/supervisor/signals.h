@@ -8,6 +8,8 @@ namespace lockstep {
 struct SignalPolicy {
   std::vector<int> requeue_signals;  ///< Empty outside Slurm.
   bool supervised = false;           ///< A supervisor deals with a second Ctrl-C.
+  /// If set, a second Ctrl-C calls this, in the signal handler, and does not end the process.
+  void (*on_second_interrupt)() = nullptr;
 };
 
 /// Makes signals set the flags below, and unblocks them. A later call replaces the policy.
@@ -26,6 +28,8 @@ struct PendingSignals {
 /// Takes nanoseconds and clears nothing. Any thread.
 [[nodiscard]] PendingSignals pending_signals();
 void clear_save_request();
+/// For a process that goes on after it has stopped for a signal.
+void forget_signals();
 
 /// From "USR1", "sigusr1" or "10". Throws UsageError unless a program can handle that signal.
 [[nodiscard]] int signal_number(std::string_view name);

@@ -115,16 +115,18 @@ int supervise(const SupervisorOptions& options) {
   return outcome.exit_status;
 }
 
-void supervise_own_ranks(const std::vector<Environment>& extra_variables, int first_rank,
-                         int max_restarts, RankPolicy policy, bool report_failures,
+Command own_command() { return {own_executable(), command_line(), current_environment()}; }
+
+void supervise_own_ranks(const Command& command, const std::vector<Environment>& extra_variables,
+                         int first_rank, int max_restarts, RankPolicy policy, bool report_failures,
                          std::function<void(const std::string& cause)> on_unreported_failure) {
   const auto ranks = [&](int attempt, SignalInbox& /*signals*/) {
     std::vector<RankCommand> commands;
-    for (Environment env : extra_variables) {
-      env.merge(current_environment());
+    for (const Environment& added : extra_variables) {
+      commands.push_back({first_rank + static_cast<int>(commands.size()), command});
+      Environment& env = commands.back().command.environment;
+      for (const auto& [name, value] : added) env[name] = value;
       env["LOCKSTEP_ATTEMPT"] = std::to_string(attempt);
-      commands.push_back({.rank = first_rank + static_cast<int>(commands.size()),
-                          .command = {own_executable(), command_line(), std::move(env)}});
     }
     return commands;
   };

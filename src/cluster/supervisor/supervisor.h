@@ -27,14 +27,17 @@ struct SupervisorOptions {
 /// process that a rank started, outlives this call or this process. Takes over signal handling.
 [[nodiscard]] int supervise(const SupervisorOptions& options);
 
-/// Runs this executable with this command line once for each of `extra_variables`, adding
+/// This executable with this command line.
+[[nodiscard]] Command own_command();
+
+/// Runs `command` once for each of `extra_variables`, adding
 /// LOCKSTEP_ATTEMPT (from 0), and exits with the job's status. The ranks start with the stop, save
 /// and requeue signals blocked, until they call install_signal_handlers.
 ///
 /// The policy's requeue signals are forwarded without starting the clock of its `stop_grace`.
 [[noreturn]] void supervise_own_ranks(
-    const std::vector<Environment>& extra_variables, int first_rank, int max_restarts,
-    RankPolicy policy, bool report_failures,
+    const Command& command, const std::vector<Environment>& extra_variables, int first_rank,
+    int max_restarts, RankPolicy policy, bool report_failures,
     std::function<void(const std::string& cause)> on_unreported_failure);
 
 }  // namespace lockstep

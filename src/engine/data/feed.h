@@ -42,6 +42,8 @@ struct MicroBatch {
   std::int64_t slot = 0;              ///< Its index among the step's micro-batches on all ranks.
   bool ends_step = false;             ///< It is this rank's last of the step.
   std::int64_t round = 0;             ///< Ranks' micro-batches of the same round run side by side.
+  /// It repeats `slot` on a rank that has no batch of its own, and counts for nothing.
+  bool is_filler = false;
 
   [[nodiscard]] std::int64_t size() const { return std::ssize(indices); }
 };
@@ -58,7 +60,13 @@ struct StepShape {
   std::int64_t slots = 0;    ///< Micro-batches on all ranks, likewise.
 };
 
-/// One rank's share of one pass over a source. Never communicates.
+/// How far a step has moved the position.
+struct Consumed {
+  std::int64_t samples = 0;
+  std::int64_t batches = 0;
+};
+
+/// One rank's share of one pass over a source. Only a guest model's may communicate.
 class Feed {
  public:
   virtual ~Feed() = default;
@@ -69,6 +77,8 @@ class Feed {
   /// stream.
   [[nodiscard]] virtual bool has_more() const = 0;
   [[nodiscard]] virtual StreamPlace place() const { return {}; }
+  /// After a step, for a feed whose positions do not count single samples.
+  [[nodiscard]] virtual std::optional<Consumed> consumed() const { return std::nullopt; }
 };
 
 [[nodiscard]] std::unique_ptr<Feed> open_feed(Source& source, const FeedOptions& options);

@@ -1,6 +1,6 @@
 #include <torch/library.h>
 
-#include <mutex>
+#include <utility>
 
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/operators.h"
@@ -12,22 +12,24 @@ struct Silence final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
+// Not destroyed at exit, when other threads may still be computing.
+torch::Library* installed = nullptr;
+
 }  // namespace
 
 void install() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    Silence of_overriding;
-    const c10::WarningUtils::WarningHandlerGuard guard(&of_overriding);
-    // Never destroyed, since other threads may still be computing while the process exits.
-    auto& cpu = *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__,
-                                    __LINE__);
-    add_matmul(cpu);
-    add_convolution(cpu);
-    add_batch_norm(cpu);
-    add_max_pool(cpu);
-  });
+  if (installed != nullptr) return;
+  Silence of_overriding;
+  const c10::WarningUtils::WarningHandlerGuard guard(&of_overriding);
+  installed =
+      new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
+  add_matmul(*installed);
+  add_convolution(*installed);
+  add_batch_norm(*installed);
+  add_max_pool(*installed);
 }
+
+void uninstall() { delete std::exchange(installed, nullptr); }
 
 bool is_emulated([[maybe_unused]] at::ScalarType type) {
 #ifdef __x86_64__

@@ -6,6 +6,8 @@ namespace lockstep::kernels {
 /// Each takes the cases that it is better at, judged by the processor, types and shapes alone so
 /// that runs repeat, and leaves the rest to LibTorch. Later calls do nothing.
 void install();
+/// Gives those operators back to LibTorch. No other thread may be computing.
+void uninstall();
 
 /// Lets an LSTM run under autocast on any CPU. Later calls do nothing.
 void install_lstm_autocast();

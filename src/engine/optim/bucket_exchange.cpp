@@ -25,7 +25,7 @@ class BucketExchange final : public GradientExchange {
   }
 
   void begin_step(std::int64_t /*slots*/) override {
-    flat_.release_gradients();
+    if (!flat_.layout().keeps_gradients || group_.rank() != 0) flat_.release_gradients();
     started_ = 0;
     overlapping_ = false;
   }

@@ -22,8 +22,7 @@ constexpr std::size_t kFirstBucketBytes = std::size_t{1} << 20U;
 constexpr std::size_t kBucketBytes = std::size_t{25} << 20U;
 
 void check_type(const std::string& name, const at::Tensor& tensor) {
-  const bool real = tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kDouble;
-  if (real) return;
+  if (suits_buckets(tensor)) return;
   throw UsageError(c10::str("parameter ", name, " is ", tensor.toString()),
                    "keep parameters in float32 or float64; --precision sets the arithmetic");
 }
@@ -90,19 +89,13 @@ FlatParameters::FlatParameters(const NamedParameters& trainable, Layout layout)
   awaited_.resize(buckets_.size());
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     for (const at::Tensor& handle : parameters_[i].handles) {
-      torch_compat::set_hook_after_accumulation(handle, [this, i] { after_accumulation(i); });
+      hooks_.push_back(
+          torch_compat::hook_after_accumulation(handle, [this, i] { after_accumulation(i); }));
     }
   }
 }
 
-FlatParameters::~FlatParameters() {
-  release_gradients();
-  for (const FlatParameter& parameter : parameters_) {
-    for (const at::Tensor& handle : parameter.handles) {
-      torch_compat::remove_hook_after_accumulation(handle);
-    }
-  }
-}
+FlatParameters::~FlatParameters() { release_gradients(); }
 
 // Weights that are tied across blocks are in none.
 int FlatParameters::block_of(const FlatParameter& parameter) const {
@@ -127,22 +120,25 @@ void FlatParameters::add_bucket(Range parameters) {
   const std::int64_t share = divide_up(size, kAlignment * layout_.owners) * kAlignment;
   const auto options = parameters_[parameters.begin].handles[0].options();
   Bucket& bucket =
-      buckets_.emplace_back(Bucket{.values = at::zeros({share * layout_.owners}, options),
+      buckets_.emplace_back(Bucket{.values = at::empty({share * layout_.owners}, options),
                                    .gradients = at::empty({share * layout_.owners}, options),
                                    .parameters = parameters,
                                    .owned = {share * layout_.owner, share * (layout_.owner + 1)},
                                    .block = block_of(parameters_[parameters.begin])});
+  if (!layout_.leaves_values) bucket.values.zero_();
   for (std::int64_t i = parameters.begin; i < parameters.end; ++i) {
     FlatParameter& parameter = parameters_[i];
     const at::Tensor& first = parameter.handles[0];
     parameter.values =
-        bucket.values.as_strided(first.sizes(), first.strides(), parameter.range.begin)
-            .copy_(first);
-    for (const at::Tensor& handle : parameter.handles) handle.set_data(parameter.values);
+        bucket.values.as_strided(first.sizes(), first.strides(), parameter.range.begin);
     parameter.gradient = parameter.view_in(bucket.gradients);
+    if (layout_.leaves_values) continue;
+    parameter.values.copy_(first);
+    for (const at::Tensor& handle : parameter.handles) handle.set_data(parameter.values);
   }
   bucket.message = bucket.gradients;
   bucket.owned_values = bucket.values.narrow(0, bucket.owned.begin, share);
+  if (layout_.leaves_values) torch_compat::free_memory(bucket.values);
   if (bucket.block != kNoBlock)
     torch_compat::free_memory(bucket.owned_values = at::empty({share}, options));
   if (layout_.shards_gradients) {
@@ -172,6 +168,7 @@ void FlatParameters::await_gradients() {
 
 void FlatParameters::after_accumulation(std::size_t index) {
   adopt_gradient(index);
+  if (!has_gradient(index)) return;  // The graph gave it none.
   const bool completes_bucket = --awaited_[parameters_[index].bucket] == 0;
   for (const Listener& listener : listeners_) listener(index, completes_bucket);
 }
@@ -248,13 +245,21 @@ void FlatParameters::reclaim(bool blocks_are_whole) {
     const FlatParameter& parameter = parameters_[i];
     const bool is_whole = blocks_are_whole || buckets_[parameter.bucket].block == kNoBlock;
     for (const at::Tensor& handle : parameter.handles) {
-      if (is_whole && handle.data_ptr() != parameter.values.data_ptr())
+      if (is_whole && !layout_.leaves_values && handle.data_ptr() != parameter.values.data_ptr())
         handle.set_data(parameter.values.copy_(handle));
     }
     if (!has_gradient(i) || parameter.handles[0].grad().is_same(parameter.gradient)) continue;
     adopt_gradient(i);
     expose_gradient(i, true);
   }
+}
+
+bool FlatParameters::fits() const {
+  return !layout_.leaves_values || std::ranges::all_of(parameters_, [](const FlatParameter& one) {
+    const at::Tensor& now = one.handles[0];
+    return now.sizes() == one.values.sizes() && now.strides() == one.values.strides() &&
+           now.dtype() == one.values.dtype();
+  });
 }
 
 }  // namespace lockstep

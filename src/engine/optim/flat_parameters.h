@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -46,6 +47,10 @@ struct Layout {
   bool shards_gradients = false;
   std::map<const void*, int> block_of{};  ///< By TensorImpl: the parameters that are sharded too.
   bool tolerates_overflow = false;        ///< A gradient that is not finite is no error.
+  /// Only gradients go into buckets, for an optimizer that needs no more. Requires one owner.
+  bool leaves_values = false;
+  /// The program zeroes the gradients itself. What it leaves counts once, from rank 0.
+  bool keeps_gradients = false;
 };
 
 /// Moves parameters and their gradients into flat buckets, in the order that backward reaches them.
@@ -88,6 +93,8 @@ class FlatParameters {
   /// Before the update: takes back into the buckets any values or gradients that the program has
   /// replaced, as with set_data, rather than changed in place.
   void reclaim(bool blocks_are_whole);
+  /// False once the program has given a parameter another shape, order in memory or type.
+  [[nodiscard]] bool fits() const;
 
  private:
   [[nodiscard]] int block_of(const FlatParameter& parameter) const;
@@ -101,6 +108,12 @@ class FlatParameters {
   std::vector<std::int64_t> awaited_;
   std::vector<bool> used_;
   std::vector<Listener> listeners_;
+  std::vector<std::shared_ptr<void>> hooks_;
 };
+
+/// Whether a FlatParameters takes tensors of this type.
+[[nodiscard]] inline bool suits_buckets(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kDouble;
+}
 
 }  // namespace lockstep

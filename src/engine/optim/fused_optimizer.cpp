@@ -224,12 +224,14 @@ class FusedOptimizer final : public Optimizer {
 
   void load(const State& state) override {
     for (std::size_t i = 0; i < steps_.size(); ++i) {
-      steps_[i] = state.integer(flat_.parameters()[i].name + "/step");
+      const std::string key = flat_.parameters()[i].name + "/step";
+      steps_[i] = state.contains(key) ? state.integer(key) : 0;  // Or it was frozen until now.
     }
     for_each_moment([&](const Bucket& bucket, const at::Tensor& owned, const std::string& suffix) {
       const at::Tensor whole = room_for_whole(bucket, owned);
       for (const FlatParameter& parameter : parameters_in(bucket)) {
         if (is_sharded() && ranks_.rank() != 0) break;
+        if (!state.contains(parameter.name + "/step")) continue;
         parameter.view_in(whole).copy_(state.tensor(parameter.name + suffix));
       }
       if (!is_sharded()) return;

@@ -20,6 +20,8 @@ class GradientExchange {
   virtual void before_last_backward() {}
   /// Called for each of this rank's micro-batches in order, skipped ones too.
   virtual void after_micro_batch(std::int64_t /*slot*/) {}
+  /// Called in its place for a filler, whose gradients are zeros.
+  virtual void after_filler() {}
   /// Collective, after the collective scheduler is drained. Leaves the summed gradients in the
   /// buckets, and sums the control block, in which it marks the parameters that were used and
   /// kNotFinite.

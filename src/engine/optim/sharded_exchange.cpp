@@ -43,6 +43,8 @@ class ShardedExchange final : public GradientExchange {
     for (std::size_t index = 0; index < flat_.buckets().size(); ++index) ask_to_reduce(index);
   }
 
+  void after_filler() override { after_micro_batch(0); }
+
   void finish() override {
     const at::Tensor message = control_.message();
     flag_non_finite_gradients(flat_, ControlBlock::entry_of(message, ControlBlock::kNotFinite));

@@ -29,6 +29,8 @@ class TreeExchange final : public GradientExchange {
     flat_.release_gradients();
   }
 
+  void after_filler() override { flat_.release_gradients(); }
+
   void finish() override {
     for (TreeSum& sum : sums_) sum.finish(kGradientExchange);
     const at::Tensor message = control_.message();

@@ -1,15 +1,21 @@
 #include "engine/torch_compat/autograd.h"
 
+#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
 
 namespace lockstep::torch_compat {
 namespace {
 
-class AfterAccumulation final : public torch::autograd::PostAccumulateGradHook {
+class AfterAccumulation final : public torch::autograd::FunctionPostHook {
  public:
+  using Tensors = torch::autograd::variable_list;
+
   explicit AfterAccumulation(std::function<void()> call) : call_(std::move(call)) {}
-  void operator()(const at::Tensor& /*parameter*/) override { call_(); }
+  Tensors operator()(const Tensors& outputs, const Tensors& /*inputs*/) override {
+    call_();
+    return outputs;
+  }
 
  private:
   std::function<void()> call_;
@@ -17,13 +23,14 @@ class AfterAccumulation final : public torch::autograd::PostAccumulateGradHook {
 
 }  // namespace
 
-void set_hook_after_accumulation(const at::Tensor& leaf, std::function<void()> hook) {
-  torch::autograd::impl::set_post_acc_grad_hooks(
-      leaf, std::make_unique<AfterAccumulation>(std::move(hook)));
-}
-
-void remove_hook_after_accumulation(const at::Tensor& leaf) {
-  torch::autograd::impl::set_post_acc_grad_hooks(leaf, nullptr);
+std::shared_ptr<void> hook_after_accumulation(const at::Tensor& leaf, std::function<void()> hook) {
+  // A frozen leaf gives no node. It keeps this one for as long as anything else holds it.
+  const bool was_trainable = leaf.requires_grad();
+  leaf.set_requires_grad(true);
+  const auto node = torch::autograd::impl::grad_accumulator(leaf);
+  leaf.set_requires_grad(was_trainable);
+  const auto key = node->add_post_hook(std::make_unique<AfterAccumulation>(std::move(hook)));
+  return {nullptr, [node, key](void* /*nothing*/) { node->del_post_hook(key); }};
 }
 
 void mark_modified(const at::Tensor& tensor) { torch::autograd::impl::bump_version(tensor); }

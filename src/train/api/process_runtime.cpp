@@ -22,8 +22,8 @@ bool has_been_a_rank = false;
 
 Host program_host(const RuntimeOptions& options) {
   const Environment env = current_environment();
-  const auto supervise = [options, env](LaunchPlan plan, const Path& default_run_dir) {
-    become_supervisor(std::move(plan), options, env, default_run_dir);
+  const auto supervise = [options](const LaunchPlan& plan, const Path& default_run_dir) {
+    become_supervisor(own_command(), plan, options, default_run_dir);
   };
   return {.env = env,
           .start_ranks = supervise,
@@ -49,11 +49,15 @@ Runtime& join_job(const TrainerOptions& options, const Settings& settings) {
   }
   const RuntimeOptions resolved = resolve_runtime(options);
   try {
-    joined = Runtime::start(resolved, program_host(resolved), settings).release();
+    return adopt_job(Runtime::start(resolved, program_host(resolved), settings));
   } catch (const LaunchRefused&) {
     has_been_a_rank = false;
     throw;
   }
+}
+
+Runtime& adopt_job(std::unique_ptr<Runtime> runtime) {
+  joined = runtime.release();
   ::on_exit(at_process_exit, nullptr);
   return *joined;
 }

@@ -3,17 +3,16 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 #include <lockstep/module.h>
-#include <torch/version.h>
 
 #include <array>
 
 #include "base/console.h"
-#include "engine/comm/cuda.h"
 #include "engine/data/read_error.h"
 #include "run/directory/run_directory.h"
 #include "run/loggers/tracking_setup.h"
 #include "train/api/resolve.h"
 #include "train/api/source_data.h"
+#include "train/api/stopping.h"
 #include "train/api/weights_file.h"
 #include "train/fit_loop.h"
 #include "train/resume/checkpointer.h"
@@ -21,32 +20,8 @@
 #include "train/resume/model_state.h"
 #include "train/resume/rank_agreement.h"
 #include "train/resume/resume_check.h"
-#include "train/runtime/requests.h"
 
 namespace lockstep::detail {
-namespace {
-
-TrackingSetup tracking_setup(const TrainerState& state) {
-  const TrainerSetup& setup = state.setup;
-  const auto& job = setup.runtime.plan().job;
-  TrackingSetup tracking{.logger = setup.options.logger,
-                         .register_model_as = setup.options.register_model_as,
-                         .settings = setup.settings,
-                         .loggers = state.loggers,
-                         .world_size = state.rank.group.size(),
-                         .job_id = job ? job->id : "",
-                         .libtorch_version = TORCH_VERSION};
-  if (state.rank.is_main()) {  // No other rank records a start.
-    for (const Member& member : state.rank.link().members()) {
-      if (member.local_rank == 0) tracking.hosts.push_back(member.host);
-    }
-  }
-  if (!state.rank.device.is_cpu()) tracking.accelerators = find_gpus().names;
-  return tracking;
-}
-
-}  // namespace
-
 TrainerCall::TrainerCall(Trainer& trainer, TrainerState& state, Module& module, DataModule& data)
     : trainer_(trainer),
       state_(state),
@@ -60,7 +35,8 @@ TrainerCall::TrainerCall(Trainer& trainer, TrainerState& state, Module& module, 
     throw Error("the Trainer was started from one of its own hooks",
                 "call fit, validate, test and predict one after another");
   }
-  state.setup.run.configure(tracking_setup(state));
+  state.setup.run.configure(
+      tracking_setup(state.setup.runtime, options_, state.setup.settings, state.loggers));
   if (strategy_named(options_.strategy).batch_is_a_nodes && state.rank.group.size() > 1) {
     batch_gather_.emplace(state.rank.group, state.collectives, state.rank.device);
   }
@@ -159,14 +135,7 @@ FitResult TrainerCall::fit(const Path& ckpt_path) {
     state_.history.took_a_step = state_.history.took_a_step || outcome.took_a_step;
     result = {state_.log.latest().latest, outcome.best_checkpoint, outcome.last_checkpoint};
     if (!outcome.interruption) return;
-    const bool resumable = options_.enable_checkpointing;
-    runtime.stop(
-        outcome.interruption, resumable && state_.history.took_a_step,
-        fmt::format(
-            "stopped {} at step {}; {}", outcome.interruption.reason(), state_.position.step,
-            resumable ? fmt::format("saved {}, from which --run-dir {} resumes",
-                                    outcome.last_checkpoint.string(), options_.run_dir.string())
-                      : "checkpointing is off, so nothing was saved"));
+    stop_fit(runtime, options_, outcome, state_.position.step, state_.history.took_a_step);
   });
   return result;
 }
@@ -202,14 +171,6 @@ Batching TrainerCall::evaluation_batching() const {
   return choose_batching(resolve_batches(options_), state_.rank.group.size());
 }
 
-void TrainerCall::stop_evaluation() {
-  Runtime& runtime = state_.setup.runtime;
-  const Interruption interruption =
-      Requests(runtime.interruptions()).agree(runtime.link()).interruption;
-  runtime.stop(interruption, state_.history.took_a_step,
-               "stopped " + interruption.reason() + " during evaluation");
-}
-
 Metrics TrainerCall::measure(Stage stage, const Path& ckpt_path) {
   const bool is_test = stage == Stage::kTest;
   Metrics metrics;
@@ -218,7 +179,7 @@ Metrics TrainerCall::measure(Stage stage, const Path& ckpt_path) {
         begin_evaluation(is_test ? data_.test_dataloader() : data_.val_dataloader(), start);
     const auto found = is_test ? evaluator_.test(data, evaluation_batching())
                                : evaluator_.validate(data, evaluation_batching());
-    if (!found) stop_evaluation();
+    if (!found) stop_evaluation(state_.setup.runtime, state_.history.took_a_step);
     metrics = *found;
     const Position& position = state_.position;
     if (state_.progress) state_.progress->line(position.step, position.last_step_epoch(), metrics);
@@ -236,7 +197,7 @@ at::Tensor TrainerCall::predict(const Path& ckpt_path) {
     }
     const DataSources data = begin_evaluation(sources, start);
     const auto found = evaluator_.predict(data, evaluation_batching());
-    if (!found) stop_evaluation();
+    if (!found) stop_evaluation(state_.setup.runtime, state_.history.took_a_step);
     rows = *found;
   });
   return rows;

@@ -48,7 +48,6 @@ class TrainerCall {
   [[nodiscard]] InitialWeights initial_weights();
   /// Takes the checkpoint's weights, or else rank 0's, for a pass over `sources`.
   [[nodiscard]] DataSources begin_evaluation(const Sources& sources, const Path& ckpt_path);
-  [[noreturn]] void stop_evaluation();
   [[nodiscard]] Batching evaluation_batching() const;
   [[nodiscard]] ProgressBar* progress() const;
 

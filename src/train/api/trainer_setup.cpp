@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <fmt/format.h>
+#include <torch/version.h>
 
 #include "base/console.h"
 #include "base/hash.h"
@@ -9,6 +10,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cluster/link/typed_collectives.h"
+#include "engine/comm/cuda.h"
 #include "options/flag.h"
 #include "run/directory/earlier_start.h"
 #include "run/directory/run_directory.h"
@@ -18,18 +20,6 @@
 namespace lockstep {
 namespace {
 
-void announce(const Runtime& runtime, const TrainerOptions& options,
-              std::vector<std::string> inherited) {
-  console::info(fmt::format(
-      "lockstep {}: {}\n{} a rank: {}\nseed {}, {}", version(), runtime.describe(),
-      count_of(runtime.cpus().threads, "thread"), runtime.cpus().reason, options.seed.value_or(0),
-      options.barebones          ? "no run directory"
-      : options.fast_dev_run > 0 ? "nothing is written (--fast-dev-run)"
-                                 : "run directory " + options.run_dir.string()));
-  std::erase_if(inherited, [](const std::string& flag) { return flag.starts_with("--seed "); });
-  if (!inherited.empty()) console::info("inherited from the run's record: " + join(inherited, " "));
-}
-
 std::string path_in(const SettingValues& values, const std::string& name) {
   const auto found = values.find(name);
   const nlohmann::json value = parse_shallow_json(found == values.end() ? "" : found->second);
@@ -37,6 +27,35 @@ std::string path_in(const SettingValues& values, const std::string& name) {
 }
 
 }  // namespace
+
+void announce(const Runtime& runtime, const TrainerOptions& options) {
+  console::info(fmt::format(
+      "lockstep {}: {}\n{} a rank: {}\nseed {}, {}", version(), runtime.describe(),
+      count_of(runtime.cpus().threads, "thread"), runtime.cpus().reason, options.seed.value_or(0),
+      options.barebones          ? "no run directory"
+      : options.fast_dev_run > 0 ? "nothing is written (--fast-dev-run)"
+                                 : "run directory " + options.run_dir.string()));
+}
+
+TrackingSetup tracking_setup(const Runtime& runtime, const TrainerOptions& options,
+                             const Settings& settings,
+                             std::vector<std::shared_ptr<Logger>> loggers) {
+  const auto& job = runtime.plan().job;
+  TrackingSetup tracking{.logger = options.logger,
+                         .register_model_as = options.register_model_as,
+                         .settings = settings,
+                         .loggers = std::move(loggers),
+                         .world_size = runtime.group().size(),
+                         .job_id = job ? job->id : "",
+                         .libtorch_version = TORCH_VERSION};
+  if (runtime.group().rank() == 0) {  // No other rank records a start.
+    for (const Member& member : runtime.link().members()) {
+      if (member.local_rank == 0) tracking.hosts.push_back(member.host);
+    }
+  }
+  if (!runtime.device().is_cpu()) tracking.accelerators = find_gpus().names;
+  return tracking;
+}
 
 TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags) {
   constexpr const char* kName = "start-up";
@@ -54,7 +73,7 @@ TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags) {
     SettingValues first = read_hparams(run_dir);
     earlier.values.insert(first.extract("seed"));
   }
-  const std::vector<std::string> inherited = apply_inherited(
+  std::vector<std::string> inherited = apply_inherited(
       broadcast_value(link, kName, choose_inherited(earlier, given, flags)), given, flags);
   const std::int64_t drawn = std::stoll(random_hex(4), nullptr, 16) / 2;
   const std::int64_t seed = broadcast_value(link, kName, given.seed.value_or(drawn));
@@ -71,7 +90,9 @@ TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags) {
   if (const auto& old = options::FlagSet::of(flags).old_spellings; !old.empty()) {
     console::warn("old spellings still work: " + join(old, "; "));
   }
-  announce(runtime, options, inherited);
+  announce(runtime, options);
+  std::erase_if(inherited, [](const std::string& flag) { return flag.starts_with("--seed "); });
+  if (!inherited.empty()) console::info("inherited from the run's record: " + join(inherited, " "));
   return {.runtime = runtime,
           .run = run,
           .options = std::move(options),

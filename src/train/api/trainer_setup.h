@@ -6,6 +6,7 @@
 #include <string>
 
 #include "options/settings.h"
+#include "run/loggers/tracking_setup.h"
 
 namespace lockstep {
 
@@ -26,5 +27,12 @@ struct TrainerSetup {
 /// Collective. Joins the job, takes the run directory, completes the options from its record, and
 /// seeds LibTorch. The variables of `flags` may be set too. Throws UsageError.
 [[nodiscard]] TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags);
+
+/// Says how the job is laid out, and where the run is kept.
+void announce(const Runtime& runtime, const TrainerOptions& options);
+
+[[nodiscard]] TrackingSetup tracking_setup(const Runtime& runtime, const TrainerOptions& options,
+                                           const Settings& settings,
+                                           std::vector<std::shared_ptr<Logger>> loggers);
 
 }  // namespace lockstep

@@ -26,6 +26,7 @@ class MetricTable {
   void add(const std::string& name, const Observation& observation, Reduce reduce,
            std::int64_t step = 0);
   void merge(const MetricTable& other);
+  void erase(const std::string& name) { entries_.erase(name); }
   void clear() { entries_.clear(); }
 
   /// All values, or those of one step.

@@ -34,6 +34,7 @@ at::Tensor allocate_staging(std::int64_t bytes) {
 
 void check_finite_weights(const HostTensors& model, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
+    if (!model.contains(name)) continue;  // A guest's state_dict may leave it out.
     const HostTensor& tensor = model.at(name);
     const auto finite = [&]<typename Real>(Real) {
       return kernels::all_finite(reinterpret_cast<const Real*>(tensor.bytes.data()),

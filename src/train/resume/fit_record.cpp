@@ -75,12 +75,8 @@ DataSource& check_fit_inputs(const Rank& rank, const Model& model, const FitPlan
     throw UsageError("--deterministic cannot train on a stream, whose samples depend on the ranks",
                      "use a Dataset, or leave --deterministic out");
   }
-  std::string frozen;
-  for (const auto& entry : model.named_parameters()) {
-    frozen += entry.second.requires_grad() ? '-' : 'f';
-  }
   check_same_on_all_ranks(rank.group, "their model", describe_layout(model));
-  check_same_on_all_ranks(rank.group, "which parameters are frozen (f)", frozen);
+  check_same_frozen(rank.group, model);
   check_same_on_all_ranks(rank.group, "their training data", describe_sources(inputs.train));
   check_same_on_all_ranks(rank.group, "their validation data", describe_sources(inputs.validation));
   return source;
@@ -88,8 +84,13 @@ DataSource& check_fit_inputs(const Rank& rank, const Model& model, const FitPlan
 
 std::string start_afresh(const Rank& rank, const Model& model, const InitialWeights& weights) {
   std::string hash = rank.is_main() && !weights.path.empty() ? weights.load() : kNoWeights;
-  share_weights(rank.group, model);
+  if (!model.is_guest()) share_weights(rank.group, model);  // A guest needs them sooner.
   return hash;
+}
+
+void record_batching(RunRecord& record, const Batching& batching, const DataSource& train) {
+  record.batching = batching;
+  record.settings["the global batch size"] = std::to_string(batching.global * train.unit());
 }
 
 RunRecord describe_fit(const Rank& rank, const Model& model, const FitPlan& plan,
@@ -101,17 +102,19 @@ RunRecord describe_fit(const Rank& rank, const Model& model, const FitPlan& plan
                    .metadata = model.metadata(),
                    .world_size = rank.group.size(),
                    .seed = rank.seed,
-                   .batching = batching,
                    .batch_size = plan.batches.batch_size};
   if (inputs.ckpt_path != "last") record.started_from = inputs.ckpt_path;
   FixedSettings& fixed = record.settings;
   fixed["--seed"] = std::to_string(rank.seed);
-  fixed["the global batch size"] = std::to_string(batching.global);
-  fixed["the model"] = describe_layout(model);
-  fixed["the number of trainable tensors"] = std::to_string(trainable_names(model).size());
+  record_batching(record, batching, *inputs.train.front());
+  if (!model.is_guest()) {  // A guest's tensors are by now those of its checkpoint.
+    fixed["the model"] = describe_layout(model);
+    fixed["the number of trainable tensors"] = std::to_string(trainable_names(model).size());
+  }
   describe_data(fixed, rank, "the training data", inputs.train);
   describe_data(fixed, rank, "the validation data", inputs.validation);
   optimizers.describe(fixed);
+  fixed.insert(inputs.fixed.begin(), inputs.fixed.end());
   if (plan.step.syncs_batch_norm) {
     fixed["batch norm's batch (at most ranks x --micro-batch-size)"] =
         std::to_string(batching.joint > 0 ? batching.joint : batching.micro * rank.group.size());

@@ -20,6 +20,8 @@ struct FitPlan;
 [[nodiscard]] std::string start_afresh(const Rank& rank, const Model& model,
                                        const InitialWeights& weights);
 
+void record_batching(RunRecord& record, const Batching& batching, const DataSource& train);
+
 /// The parts of the record that no step changes.
 [[nodiscard]] RunRecord describe_fit(const Rank& rank, const Model& model, const FitPlan& plan,
                                      const FitInputs& inputs, const Batching& batching,

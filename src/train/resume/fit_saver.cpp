@@ -2,6 +2,7 @@
 
 #include "cluster/link/typed_collectives.h"
 #include "train/resume/model_state.h"
+#include "train/resume/tensor_io.h"
 #include "train/step/optimizer_set.h"
 
 namespace lockstep {
@@ -9,6 +10,7 @@ namespace {
 
 NamedTensors clone_all(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) {
+    if (name.starts_with(kGuestOptimizer)) continue;  // A validation leaves it alone.
     if (tensor.defined()) tensor = tensor.detach().clone();
   }
   return tensors;
@@ -43,7 +45,8 @@ void FitSaver::save_as_requested() {
 }
 
 bool FitSaver::undo_if_interrupted(const std::function<bool()>& validate) {
-  const bool may_be_saved = parts_.position.validation_due && plan_.enabled;
+  const bool may_be_saved =
+      parts_.position.validation_due && plan_.enabled && plan_.within_validation;
   NamedTensors model;
   NamedTensors state;
   if (may_be_saved) state = parts_.hooks.save_state();
@@ -77,6 +80,9 @@ Snapshot FitSaver::capture() {
   Snapshot snapshot{.state = state_before_validation_ ? *state_before_validation_
                                                       : parts_.hooks.save_state()};
   parts_.phases.enter(kSaving);
+  snapshot.optimizer = with_prefix(snapshot.state, kGuestOptimizer);
+  std::erase_if(snapshot.state,
+                [](const auto& entry) { return entry.first.starts_with(kGuestOptimizer); });
   snapshot.state.merge(probes_.epoch_state());
   const std::vector<bool> want_to_stop =
       gather_values(parts_.rank.link(), kSaving, requests_.finish_is_pending());

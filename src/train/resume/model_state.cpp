@@ -18,6 +18,7 @@
 namespace lockstep {
 
 NamedTensors state_of(const Model& model) {
+  if (auto own = model.state_dict()) return *std::move(own);
   NamedTensors state;
   for (const auto& [name, tensor] : model.named_parameters()) state[name] = tensor;
   for (const auto& [name, tensor] : model.named_buffers()) state[name] = tensor;
@@ -92,7 +93,8 @@ void load_modes(Model& model, const NamedTensors& state) {
   };
   const auto frozen = names("frozen");
   for (const auto& [name, tensor] : model.named_parameters()) {
-    tensor.set_requires_grad(!frozen.contains(name));
+    if (tensor.requires_grad() == frozen.contains(name))
+      tensor.set_requires_grad(!tensor.requires_grad());
   }
   const auto evaluating = names("eval");
   Modes modes = model.modes();

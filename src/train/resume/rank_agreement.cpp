@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "engine/comm/group.h"
+#include "train/model.h"
 #include "train/resume/model_state.h"
 
 namespace lockstep {
@@ -31,11 +32,21 @@ void check_same_on_all_ranks(Group& group, const std::string& what, const std::s
   link.barrier(kName);
 }
 
+void check_same_frozen(Group& group, const Model& model) {
+  std::string frozen;
+  for (const auto& entry : model.named_parameters()) {
+    frozen += entry.second.requires_grad() ? '-' : 'f';
+  }
+  check_same_on_all_ranks(group, "which parameters are frozen (f)", frozen);
+}
+
 void share_weights(Group& group, const Model& model) {
   if (group.size() == 1) return;
   group.link().barrier("sharing the weights");
   const c10::NoGradGuard no_grad;
-  for (const auto& [name, tensor] : state_of(model)) {
+  NamedTensors state = state_of(model);
+  for (const auto& entry : model.named_parameters()) state.insert(entry);
+  for (const auto& [name, tensor] : state) {
     const at::Tensor dense = tensor.detach().contiguous();
     group.broadcast("sharing the weights", dense, 0);
     if (!tensor.is_contiguous() && group.rank() != 0) tensor.copy_(dense);

@@ -10,6 +10,8 @@ class Model;
 /// Throws UsageError, naming the ranks and what each has, unless all have the same.
 void check_same_on_all_ranks(Group& group, const std::string& what, const std::string& mine);
 
+void check_same_frozen(Group& group, const Model& model);
+
 /// Gives all ranks rank 0's parameters and buffers.
 void share_weights(Group& group, const Model& model);
 

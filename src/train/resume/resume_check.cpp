@@ -83,6 +83,10 @@ void check_changes(const std::vector<Change>& changes, const std::set<std::strin
 std::string describe_sources(const DataSources& data) {
   std::vector<std::string> parts;
   for (const auto& source : data) {
+    if (std::string own = source->description(); !own.empty()) {
+      parts.push_back(std::move(own));
+      continue;
+    }
     const std::string content = source->fingerprint();
     parts.push_back((source->size() ? count_of(*source->size(), "sample") : "a stream") +
                     (content.empty() ? "" : " (content " + content + ")"));

@@ -26,20 +26,22 @@ struct RuntimeOptions {
   std::string requeue_signal = "none";
   Path run_dir{};
   bool keeps_files = true;
+  /// Tells programs with the same options apart, for a scheduler's default run directory.
+  std::string program{};
 };
 
 /// What the program that embeds a Runtime decides. The defaults leave its process as it is.
 struct Host {
   Environment env{};  ///< Read once, by the host.
   /// Starts `plan.ranks_to_start` and exits as they do. Without it, such a launch is refused.
-  std::function<void(LaunchPlan plan, const Path& default_run_dir)> start_ranks{};
+  std::function<void(const LaunchPlan& plan, const Path& default_run_dir)> start_ranks{};
   bool handles_signals = false;  ///< Stop signals and crashes.
   bool tunes_process = false;    ///< The allocator, denormal numbers and LibTorch's warnings.
   bool installs_kernels = false;
   /// Called whenever LibTorch's generators are seeded, for any others that the program has.
   std::function<void(std::uint64_t)> also_seed{};
-  /// The last thing before a failure ends the process. Any thread.
-  std::function<void()> before_failure_exit{};
+  /// The last thing before a failure ends the process, given its report. Any thread.
+  std::function<void(const std::string&)> before_failure_exit{};
 };
 
 }  // namespace lockstep

@@ -56,12 +56,13 @@ std::string options_fingerprint(const Settings& settings) {
 }
 
 Path default_run_directory(const LaunchPlan& plan, const Settings& settings,
-                           const Environment& env) {
+                           const std::string& program, const Environment& env) {
   const std::string for_this_job = variable(env, "LOCKSTEP_RUN_ROOT");
   const Path root = for_this_job.empty() ? "runs" : for_this_job;
   if (plan.job) {
     // One job may train several things. Options that a resume may change must not move the run.
     Sha256 trained;
+    trained.update(program);
     for (const auto& [name, setting] : settings) {
       if (setting.shapes_training || name == "seed" || name == "batch-size" ||
           name == "global-batch-size") {

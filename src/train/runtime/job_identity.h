@@ -18,6 +18,6 @@ namespace lockstep {
 
 /// New for each job, and the same across its requeues and restarts.
 [[nodiscard]] Path default_run_directory(const LaunchPlan& plan, const Settings& settings,
-                                         const Environment& env);
+                                         const std::string& program, const Environment& env);
 
 }  // namespace lockstep

@@ -60,15 +60,32 @@ void show_each_warning_once() {
   std::call_once(once, [] { c10::WarningUtils::set_warning_handler(new WarnOnce); });
 }
 
+bool user_tunes_allocator(const Environment& env) {
+  return env.contains("GLIBC_TUNABLES") || env.contains("MALLOC_TRIM_THRESHOLD_");
+}
+
 }  // namespace
 
 void tune_process(bool saves_memory, const Environment& env) {
-  if (!env.contains("GLIBC_TUNABLES") && !env.contains("MALLOC_TRIM_THRESHOLD_")) {
+  if (!user_tunes_allocator(env)) {
     saves_memory ? return_large_blocks() : keep_freed_memory();
     if (!saves_memory) prefer_huge_pages();
   }
   at::globalContext().setFlushDenormal(true);  // Decaying moments would otherwise slow steps down.
   show_each_warning_once();
+}
+
+void untune_process(const Environment& env) {
+  at::globalContext().setFlushDenormal(false);
+  if (user_tunes_allocator(env)) return;
+  // The thresholds no longer adapt, so they get the values that they would have adapted to.
+  constexpr int kLargestFromHeap = 32 << 20;
+  ::mallopt(M_MMAP_MAX, 1 << 16);
+  ::mallopt(M_MMAP_THRESHOLD, kLargestFromHeap);
+  ::mallopt(M_TRIM_THRESHOLD, 2 * kLargestFromHeap);
+  ::mallopt(M_MXFAST, 128);
+  prefers_huge_pages = false;
+  ::malloc_trim(0);
 }
 
 void require_repeatable_gpu_kernels() {

@@ -86,7 +86,7 @@ std::unique_ptr<Runtime> Runtime::start(const RuntimeOptions& options, Host host
     for (const std::string& warning : plan.warnings) console::warn(warning);
   }
   Path run_dir = plan.supervised ? run_directory_from_supervisor(host.env)
-                                 : default_run_directory(plan, settings, host.env);
+                                 : default_run_directory(plan, settings, options.program, host.env);
   if (!plan.ranks_to_start.empty()) host.start_ranks(plan, run_dir);
   return std::unique_ptr<Runtime>(new Runtime(std::move(plan), placement, options, std::move(host),
                                               settings, std::move(run_dir)));
@@ -101,7 +101,9 @@ Runtime::Runtime(LaunchPlan plan, const Placement& placement, const RuntimeOptio
       interruptions_(plan_.job ? plan_.job->deadline : std::nullopt,
                      time_left(plan_, options, host_.env)),
       grant_(read_cpu_grant(host_.env)) {
-  for (const std::string& name : supervised_variable_names()) ::unsetenv(name.c_str());
+  for (const std::string& name : supervised_variable_names()) {
+    if (host_.env.contains(name)) ::unsetenv(name.c_str());
+  }
   take_signals(options);
   if (host_.tunes_process) tune_process(options.saves_memory, host_.env);
   if (host_.installs_kernels) kernels::install();
@@ -286,8 +288,8 @@ void Runtime::end_with(const Failure& failure, Seconds timeout) {
     finish_within(time_to_record_failure(timeout),
                   [run, failure] { run->record_failure(failure.message, failure.from_main_rank); });
   }
-  finish_within(Seconds{0.5}, [last_call = host_.before_failure_exit] {
-    if (last_call) last_call();
+  finish_within(Seconds{0.5}, [last_call = host_.before_failure_exit, failure] {
+    if (last_call) last_call(failure.message);
     (void)std::fflush(stdout);
   });
   if (in_slurm_step) std::this_thread::sleep_for(kForSrunToPrint);

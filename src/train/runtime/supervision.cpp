@@ -24,20 +24,26 @@ double clock_seconds() {
 
 }  // namespace
 
-void become_supervisor(LaunchPlan plan, const RuntimeOptions& options, const Environment& env,
-                       const Path& default_run_dir) {
-  const int ranks = static_cast<int>(plan.ranks_to_start.size());
-  const bool has_rank_0 = plan.topology.rank == 0;
-  if (const auto note = widen_affinity_for_ranks(env, ranks); note && has_rank_0)
-    console::warn(*note);
+std::vector<Environment> variables_of_ranks(const LaunchPlan& plan, const Environment& env,
+                                            const Path& default_run_dir) {
+  std::vector<Environment> ranks = plan.ranks_to_start;
   const bool makes_token =
-      ranks == plan.topology.world_size && variable(env, kJobTokenVariable).empty();
+      std::ssize(ranks) == plan.topology.world_size && variable(env, kJobTokenVariable).empty();
   const std::string token = make_job_token();
-  for (Environment& added : plan.ranks_to_start) {
+  for (Environment& added : ranks) {
     added[kRunDirVariable] = default_run_dir;
     added[kStartVariable] = std::to_string(clock_seconds());
     if (makes_token) added[kJobTokenVariable] = token;
   }
+  return ranks;
+}
+
+void become_supervisor(const Command& command, const LaunchPlan& plan,
+                       const RuntimeOptions& options, const Path& default_run_dir) {
+  const int ranks = static_cast<int>(plan.ranks_to_start.size());
+  const bool has_rank_0 = plan.topology.rank == 0;
+  if (const auto note = widen_affinity_for_ranks(command.environment, ranks); note && has_rank_0)
+    console::warn(*note);
   const auto mark_failed = [&](const std::string& cause) {
     if (!has_rank_0 || !options.keeps_files) return;
     record_unreported_failure(options.run_dir.empty() ? default_run_dir : options.run_dir,
@@ -47,8 +53,9 @@ void become_supervisor(LaunchPlan plan, const RuntimeOptions& options, const Env
                     .stop_grace = options.grace_period};
   policy.failure_grace =
       std::min(policy.failure_grace, time_to_record_failure(options.timeout) + Seconds{2});
-  supervise_own_ranks(plan.ranks_to_start, plan.topology.rank, options.launch.max_restarts,
-                      std::move(policy), has_rank_0 || !plan.output_merged, mark_failed);
+  supervise_own_ranks(command, variables_of_ranks(plan, command.environment, default_run_dir),
+                      plan.topology.rank, options.launch.max_restarts, std::move(policy),
+                      has_rank_0 || !plan.output_merged, mark_failed);
 }
 
 Path run_directory_from_supervisor(const Environment& env) {

@@ -1,5 +1,5 @@
 #pragma once
-#include "train/step/distributed_optimizer.h"
+#include "train/step/optimizer_set.h"
 #include "train/step/updates.h"
 
 namespace lockstep {
@@ -7,36 +7,36 @@ namespace lockstep {
 /// A backward pass for each micro-batch, and one update for the step.
 class AutomaticUpdates final : public Updates {
  public:
-  AutomaticUpdates(Model& model, DistributedOptimizer& optimizer)
-      : model_(model), optimizer_(optimizer) {}
+  AutomaticUpdates(Model& model, OptimizerSet& optimizers)
+      : model_(model), optimizers_(optimizers) {}
 
-  [[nodiscard]] ControlBlock& control() override { return optimizer_.control(); }
+  [[nodiscard]] ControlBlock& control() override { return optimizer().control(); }
 
   void take_step(const Model::Closure& compute) override {
-    bool has_gradients = false;
     const auto closure = [&] {
       const std::optional<double> loss = compute();
-      has_gradients = optimizer_.prepare_gradients();
+      optimizer().prepare_gradients();
       return loss;
     };
-    model_.optimizer_step(closure, [&] {
-      if (std::exchange(has_gradients, false)) optimizer_.update();
-    });
+    model_.optimizer_step(closure, [&] { optimizer().update(); });
   }
 
-  void begin(const StepShape& shape) override { optimizer_.begin_step(shape); }
+  void begin(const StepShape& shape) override { optimizer().begin_step(shape); }
   bool after_forward(const at::Tensor& loss, const MicroBatch& micro, double weight) override {
-    control().record(micro.slot, micro.size(), 0, 0);
-    return optimizer_.backward(loss, micro, {.weight = static_cast<float>(weight)});
+    if (!micro.is_filler) control().record(micro.slot, micro.size(), 0, 0);
+    return optimizer().backward(loss, micro, {.weight = static_cast<float>(weight)});
   }
   void end_micro_batch(const MicroBatch& micro) override {
-    optimizer_.exchange().after_micro_batch(micro.slot);
+    GradientExchange& exchange = optimizer().exchange();
+    micro.is_filler ? exchange.after_filler() : exchange.after_micro_batch(micro.slot);
   }
-  void exchange() override { optimizer_.exchange().finish(); }
+  void exchange() override { optimizer().finish_exchange(); }
 
  private:
+  [[nodiscard]] DistributedOptimizer& optimizer() const { return optimizers_.all().front(); }
+
   Model& model_;
-  DistributedOptimizer& optimizer_;
+  OptimizerSet& optimizers_;
 };
 
 }  // namespace lockstep

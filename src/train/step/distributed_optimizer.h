@@ -12,15 +12,28 @@ namespace lockstep {
 /// One optimizer, with the parameters that it updates and the exchange of their gradients.
 class DistributedOptimizer {
  public:
-  /// Moves `trainable` into flat buckets. `sizes` need not count the parameters.
+  /// Moves `trainable` into flat buckets. `sizes` need not count the parameters. A guest has no
+  /// `optimization`, and may have `loose` parameters, whose gradients are summed one by one.
   DistributedOptimizer(const StepParts& parts, const StepPlan& plan,
-                       const Optimization& optimization, const NamedParameters& trainable,
-                       const Layout& layout, ControlBlock::Sizes sizes);
+                       const Optimization* optimization, const NamedParameters& trainable,
+                       std::vector<at::Tensor> loose, const Layout& layout,
+                       ControlBlock::Sizes sizes);
+
+  /// What lasts when the parameters are laid out anew.
+  struct Legacy {
+    std::optional<State> state;
+    std::unique_ptr<Optimizer> optimizer;  ///< In place of `state`, if it knows of no buckets.
+    std::optional<LossScaler> scaler;
+  };
+  // Collective.
+  [[nodiscard]] Legacy bequeath();
+  void inherit(Legacy legacy);
 
   [[nodiscard]] FlatParameters& parameters() { return flat_; }
   [[nodiscard]] ControlBlock& control() { return control_; }
   [[nodiscard]] GradientExchange& exchange() { return *exchange_; }
-  [[nodiscard]] Optimizer& algorithm() const { return *optimizer_; }
+  /// Null for a guest.
+  [[nodiscard]] Optimizer* algorithm() const { return optimizer_.get(); }
   /// Null unless the precision is 16-mixed.
   [[nodiscard]] LossScaler* scaler() { return scaler_ ? &*scaler_ : nullptr; }
 
@@ -34,27 +47,39 @@ class DistributedOptimizer {
   /// False if there is nothing to learn from `loss`. Throws Error if it is not one finite number.
   bool backward(const at::Tensor& loss, const MicroBatch& micro, const Backward& how);
 
+  /// Collective.
+  void finish_exchange();
+
   /// Collective, after the exchange has finished. Scales the gradients, shows them to the hooks and
-  /// clips them. False if there is nothing to apply, as after a float16 overflow. Otherwise throws
-  /// Error if a loss or gradient is not finite.
-  [[nodiscard]] bool prepare_gradients();
-  /// Collective. Applies the prepared gradients.
+  /// clips them. There may be none to apply, as after a float16 overflow. Otherwise throws Error if
+  /// a loss or, but for a guest, a gradient is not finite.
+  void prepare_gradients();
+  [[nodiscard]] bool has_gradients() const { return has_gradients_; }
+  /// Collective if the gradients are sharded.
+  void clip(const Clipping& clipping);
+  /// For a guest, whose hooks may mend gradients: throws Error if they are still not finite.
+  void accept_gradients();
+  /// Collective. Applies the prepared gradients or, once a guest has, shares the result.
   void update();
 
  private:
   [[nodiscard]] bool is_usable(const at::Tensor& loss, const MicroBatch& micro, double weight);
   [[noreturn]] void fail_for_non_finite(const ControlBlock::Totals& totals) const;
-  void clip();
   void share_updated_weights();
 
   StepParts parts_;
   std::optional<Clipping> clipping_;
+  bool tolerates_overflow_;
+  bool sums_loose_;
+  std::vector<at::Tensor> loose_;
   FlatParameters flat_;
   ControlBlock control_;
   std::unique_ptr<GradientExchange> exchange_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScaler> scaler_;
+  bool knows_buckets_ = false;
   double step_samples_ = 1;
+  bool has_gradients_ = false;
   bool warned_of_constant_loss_ = false;
 };
 

@@ -100,7 +100,8 @@ void ManualUpdates::update(const CollectiveScheduler::Operation& operation) {
                           [](const auto& said) { return said && (*said)[0] > 0; })) {
     optimizers_.agreement().check_rewritten(operation.askers[parts_.rank.group.rank()].has_value());
   }
-  if (optimizer.prepare_gradients()) optimizer.update();
+  optimizer.prepare_gradients();
+  optimizer.update();
   optimizer.begin_step(shape_);
   // So that autograd refuses a graph which was built on the old weights, as it does in PyTorch.
   for (const FlatParameter& parameter : optimizer.parameters().parameters()) {

@@ -1,5 +1,6 @@
 #include "train/step/optimizer_set.h"
 
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
@@ -11,10 +12,13 @@
 #include "engine/optim/copy_to_host.h"
 #include "engine/torch_compat/storage.h"
 #include "train/resume/model_state.h"
+#include "train/resume/rank_agreement.h"
 #include "train/resume/tensor_io.h"
 
 namespace lockstep {
 namespace {
+
+constexpr const char* kLayout = "layout/";
 
 using TorchOptimizer = std::shared_ptr<torch::optim::Optimizer>;
 
@@ -56,11 +60,13 @@ NamedParameters parameters_of(const Model& model, const Optimization& optimizati
 }
 
 /// What the strategy asks for, or as much of it as the optimizers and the ranks allow.
-Shards choose_shards(const StepPlan& plan, int ranks, const OptimizerConfig& config) {
+Shards choose_shards(const StepPlan& plan, int ranks, const OptimizerConfig& config,
+                     bool is_guest) {
   const Shards asked = plan.shards;
   const std::string name = strategy_that_shards(asked);
-  if (config.is_manual && asked > Shards::kOptimizer) {
-    throw UsageError("manual optimization cannot use --strategy " + name, "use zero1 or ddp");
+  if (config.is_manual && asked > (is_guest ? Shards::kNothing : Shards::kOptimizer)) {
+    throw UsageError("manual optimization cannot use --strategy " + name,
+                     is_guest ? "use ddp" : "use zero1 or ddp");
   }
   if (asked == Shards::kNothing || ranks == 1) return Shards::kNothing;
   if (std::ranges::any_of(config.optimizers, is_torch_optimizer)) {
@@ -75,52 +81,148 @@ Shards choose_shards(const StepPlan& plan, int ranks, const OptimizerConfig& con
   return asked;
 }
 
+OptimizerConfig ask_for_optimizers(const StepParts& parts) {
+  parts.phases.enter("configure_optimizers");
+  return parts.model.configure_optimizers();
+}
+
 }  // namespace
 
 OptimizerSet::OptimizerSet(const StepParts& parts, const StepPlan& plan, ControlBlock::Sizes sizes,
                            std::optional<std::int64_t> planned_steps)
-    : group_(parts.rank.group), model_(parts.model) {
-  parts.phases.enter("configure_optimizers");
-  const OptimizerConfig config = parts.model.configure_optimizers();
-  is_manual_ = config.is_manual;
-
-  const Shards shards = choose_shards(plan, group_.size(), config);
-  is_sharded_ = shards != Shards::kNothing;
-  const Blocks blocks = shards == Shards::kParameters ? model_.sharded_blocks() : Blocks{};
-  if (shards == Shards::kParameters && blocks.wrappers.empty()) {
+    : parts_(parts),
+      plan_(plan),
+      sizes_(sizes),
+      group_(parts.rank.group),
+      model_(parts.model),
+      config_(ask_for_optimizers(parts)),
+      sharded_(choose_shards(plan, group_.size(), config_, model_.is_guest())),
+      is_manual_(config_.is_manual),
+      is_sharded_(sharded_ != Shards::kNothing) {
+  lay_out();
+  if (sharded_ == Shards::kParameters && !shards_) {
     console::warn(
-        "the model has no lockstep::Sharded<M> blocks, so it is one block, which stays whole: fsdp "
-        "then saves as much memory as zero2");
+        fmt::format("the model has no {}, so it is one block, which stays whole: fsdp then saves "
+                    "as much memory "
+                    "as zero2",
+                    model_.is_guest() ? "blocks of a class that sharded_blocks names"
+                                      : "lockstep::Sharded<M> blocks"));
   }
-  const Layout layout{.owner = is_sharded_ ? group_.rank() : 0,
-                      .owners = is_sharded_ ? group_.size() : 1,
-                      .shards_gradients = shards >= Shards::kGradients && !plan.deterministic,
-                      .block_of = blocks.block_of,
-                      .tolerates_overflow = plan.precision == Precision::kFloat16};
+  for (const Optimization& one : config_.optimizers)
+    schedulers_.emplace_back(one.schedules, planned_steps);
+}
 
+bool OptimizerSet::is_trained(const at::Tensor& tensor) const {
+  return tensor.numel() > 0 &&
+         (tensor.requires_grad() || trained_.contains(tensor.unsafeGetTensorImpl()));
+}
+
+void OptimizerSet::lay_out() {
+  const Blocks blocks = sharded_ == Shards::kParameters ? model_.sharded_blocks() : Blocks{};
+  const bool is_plain_guest = model_.is_guest() && !is_sharded_;
+  const Layout layout{
+      .owner = is_sharded_ ? group_.rank() : 0,
+      .owners = is_sharded_ ? group_.size() : 1,
+      .shards_gradients = sharded_ >= Shards::kGradients && !plan_.deterministic,
+      .block_of = blocks.block_of,
+      .tolerates_overflow = plan_.precision == Precision::kFloat16 || model_.is_guest(),
+      .leaves_values = is_plain_guest,
+      .keeps_gradients = is_plain_guest && plan_.keeps_gradients};
+  listed_ = model_.named_parameters();
+  frozen_.clear();
+  if (!model_.is_guest()) {
+    add_optimizers(layout);
+  } else if (!is_manual_) {
+    add_guest_optimizer(layout);
+  }
+  trained_.clear();
+  for (DistributedOptimizer& optimizer : optimizers_) {
+    for (const FlatParameter& parameter : optimizer.parameters().parameters()) {
+      for (const at::Tensor& handle : parameter.handles)
+        trained_.insert(handle.unsafeGetTensorImpl());
+    }
+  }
+  if (!blocks.wrappers.empty()) {
+    shards_.emplace(blocks, optimizers_[0].parameters(), group_, parts_.rank.collectives);
+  }
+  agreement_ = std::make_unique<WeightAgreement>(NamedTensors(listed_.begin(), listed_.end()),
+                                                 group_, shards());
+  ++layouts_;
+}
+
+void OptimizerSet::add_optimizers(const Layout& layout) {
   std::set<const void*> taken;
-  for (const Optimization& optimization : config.optimizers) {
+  for (const Optimization& optimization : config_.optimizers) {
     NamedParameters trainable;
-    for (const auto& entry : parameters_of(model_, optimization, config.optimizers.size() > 1)) {
+    for (const auto& entry : parameters_of(model_, optimization, config_.optimizers.size() > 1)) {
       if (taken.contains(entry.second.data_ptr())) {
         throw UsageError(entry.first + " belongs to two optimizers", "give it to one of them");
       }
-      (entry.second.requires_grad() ? trainable : frozen_).push_back(entry);
+      is_trained(entry.second) ? trainable.push_back(entry) : frozen_.push_back(entry.second);
     }
     if (trainable.empty()) {
       throw UsageError("all parameters are frozen",
                        "leave requires_grad on for those to be trained");
     }
-    optimizers_.emplace_back(parts, plan, optimization, trainable, layout, sizes);
-    schedulers_.emplace_back(optimization.schedules, planned_steps);
+    optimizers_.emplace_back(parts_, plan_, &optimization, trainable, std::vector<at::Tensor>(),
+                             layout, sizes_);
     for (const auto& entry : trainable) taken.insert(entry.second.data_ptr());
   }
-  if (!blocks.wrappers.empty()) {
-    shards_.emplace(blocks, optimizers_[0].parameters(), group_, parts.rank.collectives);
+}
+
+void OptimizerSet::add_guest_optimizer(const Layout& layout) {
+  const bool needs_buckets = is_sharded_ || plan_.deterministic;
+  const std::set<const void*> sparse = model_.sparse_parameters();
+  NamedParameters trainable;
+  std::vector<at::Tensor> loose;
+  std::set<const void*> seen;
+  for (const auto& entry : listed_) {
+    const at::Tensor& tensor = entry.second;
+    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
+    const bool suits =
+        needs_buckets || (suits_buckets(tensor) && tensor.device() == parts_.rank.device &&
+                          !sparse.contains(tensor.unsafeGetTensorImpl()));
+    if (suits && is_trained(tensor)) {
+      trainable.push_back(entry);
+      continue;
+    }
+    loose.push_back(tensor);
+    if (suits) frozen_.push_back(tensor);
   }
-  const NamedParameters all = model_.named_parameters();
-  agreement_ = std::make_unique<WeightAgreement>(NamedTensors(all.begin(), all.end()), group_,
-                                                 this->shards());
+  if (trainable.empty()) {  // The control block travels with a bucket.
+    trainable.emplace_back(
+        "", at::zeros({1}, at::TensorOptions(at::kFloat).device(parts_.rank.device)));
+  }
+  optimizers_.emplace_back(parts_, plan_, nullptr, trainable, std::move(loose), layout, sizes_);
+}
+
+void OptimizerSet::follow_model(bool relist, ControlBlock::Sizes sizes) {
+  const auto is_same = [](const auto& one, const auto& other) {
+    return one.first == other.first && one.second.is_same(other.second);
+  };
+  const bool is_stale =
+      sizes.buffers != sizes_.buffers || sizes.slots != sizes_.slots ||
+      std::ranges::any_of(frozen_, [&](const at::Tensor& one) { return is_trained(one); }) ||
+      !std::ranges::all_of(optimizers_, [](auto& one) { return one.parameters().fits(); }) ||
+      (relist && !std::ranges::equal(listed_, model_.named_parameters(), is_same));
+  if (!is_stale) return;
+  sizes_ = sizes;
+  parts_.phases.enter("laying out the parameters");
+  check_same_frozen(group_, model_);
+  lay_out_again();
+}
+
+void OptimizerSet::lay_out_again() {
+  const bool was_divided = shards_ && shards_->is_divided();
+  if (was_divided) shards_->make_whole();
+  std::vector<DistributedOptimizer::Legacy> legacies;
+  for (DistributedOptimizer& optimizer : optimizers_) legacies.push_back(optimizer.bequeath());
+  shards_.reset();
+  optimizers_.clear();
+  lay_out();
+  for (std::size_t i = 0; i < legacies.size(); ++i) optimizers_[i].inherit(std::move(legacies[i]));
+  if (was_divided && shards_) shards_->divide();
+  set_rates(parts_.position);
 }
 
 void OptimizerSet::make_model_whole() {
@@ -132,25 +234,17 @@ void OptimizerSet::make_model_whole() {
   shards_->make_whole();
 }
 
-void OptimizerSet::check_still_frozen() const {
-  for (const auto& [name, tensor] : frozen_) {
-    if (!tensor.requires_grad()) continue;
-    throw Error(name + " was frozen when fit began, so it cannot be trained now",
-                "to unfreeze it later, freeze it in on_fit_start and not before");
-  }
-}
-
 void OptimizerSet::set_rates(const Position& position) {
-  for (std::size_t i = 0; i < optimizers_.size(); ++i) {
-    optimizers_[i].algorithm().set_rate_factor(
+  for (std::size_t i = 0; i < schedulers_.size(); ++i) {
+    optimizers_[i].algorithm()->set_rate_factor(
         schedulers_[i].factor(position.step, position.epoch));
   }
 }
 
 std::vector<double> OptimizerSet::learning_rates() const {
   std::vector<double> rates;
-  for (const DistributedOptimizer& optimizer : optimizers_) {
-    std::ranges::copy(optimizer.algorithm().learning_rates(), std::back_inserter(rates));
+  for (std::size_t i = 0; i < schedulers_.size(); ++i) {
+    std::ranges::copy(optimizers_[i].algorithm()->learning_rates(), std::back_inserter(rates));
   }
   return rates;
 }
@@ -179,12 +273,13 @@ void OptimizerSet::explain_schedules(std::optional<std::int64_t> before,
 }
 
 void OptimizerSet::describe(FixedSettings& fixed) const {
+  if (model_.is_guest()) return;
   std::vector<std::string> kinds;
   std::vector<std::string> schedules;
   std::string options;
   for (std::size_t i = 0; i < optimizers_.size(); ++i) {
-    kinds.push_back(optimizers_[i].algorithm().describe());
-    options += optimizers_[i].algorithm().describe_options();
+    kinds.push_back(optimizers_[i].algorithm()->describe());
+    options += optimizers_[i].algorithm()->describe_options();
     schedules.push_back(schedulers_[i].describe());
   }
   fixed["the optimizer"] = (is_manual_ ? "manual: " : "") + join(kinds, "; ");
@@ -201,9 +296,18 @@ void OptimizerSet::save(Snapshot& snapshot) {
   NamedTensors gathered = state_of(model_);
   snapshot.model = gathered;
   if (shards_) shards_->fill_in(gathered);
+  std::vector<std::string> trained;
+  for (const auto& [name, tensor] : listed_) {
+    if (trained_.contains(tensor.unsafeGetTensorImpl())) trained.push_back(name);
+  }
+  State layout;
+  layout.set("trained", join(trained, "\n"));
+  add_with_prefix(snapshot.state, kLayout, layout.tensors());
   for (std::size_t i = 0; i < optimizers_.size(); ++i) {
-    add_with_prefix(snapshot.optimizer, prefix_of(i), optimizers_[i].algorithm().save().tensors());
-    add_with_prefix(snapshot.state, "schedule/" + prefix_of(i), schedulers_[i].save().tensors());
+    if (const Optimizer* const algorithm = optimizers_[i].algorithm()) {
+      add_with_prefix(snapshot.optimizer, prefix_of(i), algorithm->save().tensors());
+      add_with_prefix(snapshot.state, "schedule/" + prefix_of(i), schedulers_[i].save().tensors());
+    }
     if (const LossScaler* const scaler = optimizers_[i].scaler()) {
       add_with_prefix(snapshot.state, "scaler/" + prefix_of(i), scaler->save().tensors());
     }
@@ -216,15 +320,31 @@ void OptimizerSet::save(Snapshot& snapshot) {
   snapshot.has_own_weights = true;
 }
 
+// Where a parameter lies can change how its gradients round.
+void OptimizerSet::lay_out_as(const std::vector<std::string>& trained) {
+  const std::set names(trained.begin(), trained.end());
+  const NamedParameters all = model_.named_parameters();
+  std::set<const void*> wanted;
+  for (const auto& [name, tensor] : all) {
+    if (names.contains(name)) wanted.insert(tensor.unsafeGetTensorImpl());
+  }
+  if (std::exchange(trained_, wanted) != wanted) lay_out_again();
+}
+
 void OptimizerSet::load(const Snapshot& snapshot) {
-  NamedTensors for_all = snapshot.optimizer;
+  if (const State layout(with_prefix(snapshot.state, kLayout)); layout.contains("trained")) {
+    lay_out_as(split(layout.text("trained"), '\n'));
+  }
+  NamedTensors for_all = model_.is_guest() ? NamedTensors{} : snapshot.optimizer;
   if (is_sharded_) std::erase_if(for_all, [](const auto& entry) { return entry.second.dim() > 0; });
   for_all = broadcast_tensors(group_, "reading a checkpoint", for_all);
   const NamedTensors& optimizer = group_.rank() == 0 ? snapshot.optimizer : for_all;
   const c10::NoGradGuard no_grad;
   for (std::size_t i = 0; i < optimizers_.size(); ++i) {
-    optimizers_[i].algorithm().load(State(with_prefix(optimizer, prefix_of(i))));
-    schedulers_[i].load(State(with_prefix(snapshot.state, "schedule/" + prefix_of(i))));
+    if (Optimizer* const algorithm = optimizers_[i].algorithm()) {
+      algorithm->load(State(with_prefix(optimizer, prefix_of(i))));
+      schedulers_[i].load(State(with_prefix(snapshot.state, "schedule/" + prefix_of(i))));
+    }
     if (LossScaler* const scaler = optimizers_[i].scaler()) {
       scaler->load(State(with_prefix(snapshot.state, "scaler/" + prefix_of(i))));
     }

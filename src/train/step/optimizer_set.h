@@ -2,6 +2,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "engine/optim/scheduler.h"
 #include "train/resume/snapshot.h"
@@ -25,8 +26,13 @@ class OptimizerSet {
   [[nodiscard]] WeightAgreement& agreement() { return *agreement_; }
   /// Collective, and for when no step follows: gathers what was sharded.
   void make_model_whole();
-  /// Throws Error if a parameter that was frozen at the start no longer is.
-  void check_still_frozen() const;
+  /// The model's parameters, as of the last layout or `relist`.
+  [[nodiscard]] const NamedParameters& listed() const { return listed_; }
+  /// Counts the layouts.
+  [[nodiscard]] std::int64_t layouts() const { return layouts_; }
+  /// Collective, between steps. Lays the parameters out anew, with their optimizer's state, if one
+  /// has been unfrozen or reshaped, or if `sizes` are new. With `relist`, looks for new ones too.
+  void follow_model(bool relist, ControlBlock::Sizes sizes);
 
   void set_rates(const Position& position);
   [[nodiscard]] std::vector<double> learning_rates() const;
@@ -44,12 +50,27 @@ class OptimizerSet {
 
  private:
   [[nodiscard]] std::string prefix_of(std::size_t index) const;
+  /// Whether it has a place in the buckets, or should be given one.
+  [[nodiscard]] bool is_trained(const at::Tensor& tensor) const;
+  void lay_out();
+  void add_guest_optimizer(const Layout& layout);
+  void add_optimizers(const Layout& layout);
+  void lay_out_again();
+  void lay_out_as(const std::vector<std::string>& trained);
 
+  StepParts parts_;
+  StepPlan plan_;
+  ControlBlock::Sizes sizes_;
   Group& group_;
   const Model& model_;
-  bool is_manual_ = false;
-  bool is_sharded_ = false;
-  NamedParameters frozen_;
+  OptimizerConfig config_;
+  Shards sharded_;
+  bool is_manual_;
+  bool is_sharded_;
+  NamedParameters listed_;
+  std::set<const void*> trained_;   // By TensorImpl. One that is frozen later keeps its place.
+  std::vector<at::Tensor> frozen_;  // Those that an optimizer would take if they were not.
+  std::int64_t layouts_ = 0;
   std::deque<DistributedOptimizer> optimizers_;
   std::vector<Scheduler> schedulers_;
   std::optional<ParameterShards> shards_;

@@ -9,23 +9,11 @@
 #include "train/metrics/recorder.h"
 #include "train/step/autocast.h"
 #include "train/step/automatic_updates.h"
+#include "train/step/guest_updates.h"
 #include "train/step/manual_updates.h"
 
 namespace lockstep {
 namespace {
-
-std::vector<at::Tensor> buffers_of(const Model& model) {
-  std::vector<at::Tensor> buffers;
-  for (const auto& entry : model.named_buffers()) buffers.push_back(entry.second);
-  return buffers;
-}
-
-std::unique_ptr<Updates> updates_for(const StepParts& parts, const StepPlan& plan,
-                                     OptimizerSet& optimizers, ControlBlock::Sizes sizes) {
-  if (optimizers.is_manual())
-    return std::make_unique<ManualUpdates>(parts, plan, optimizers, sizes);
-  return std::make_unique<AutomaticUpdates>(parts.model, optimizers.all().front());
-}
 
 std::unique_ptr<SyncBatchNorm> sync_batch_norm_for(const Rank& rank, const StepPlan& plan) {
   if (!plan.syncs_batch_norm || rank.group.size() == 1) return nullptr;
@@ -37,34 +25,91 @@ std::unique_ptr<SyncBatchNorm> sync_batch_norm_for(const Rank& rank, const StepP
 TrainingStep::TrainingStep(const StepParts& parts, const StepPlan& plan, const Shape& shape,
                            Recorder& recorder, Requests& requests)
     : parts_(parts),
-      precision_(plan.precision),
-      batching_(shape.batching),
+      plan_(plan),
+      shape_(shape),
       recorder_(recorder),
       requests_(requests),
-      buffers_(
-          buffers_of(parts.model), parts.rank.group,
-          {.deterministic = plan.deterministic, .may_undo = precision_ == Precision::kFloat16}),
-      optimizers_(parts, plan, {.buffers = buffers_.count(), .slots = shape.most_slots},
-                  shape.planned_steps),
-      updates_(updates_for(parts, plan, optimizers_,
-                           {.buffers = buffers_.count(), .slots = shape.most_slots})),
+      buffers_(sync_buffers()),
+      optimizers_(parts, plan, sizes(), shape.planned_steps),
+      updates_(choose_updates()),
       sync_batch_norm_(sync_batch_norm_for(parts.rank, plan)),
-      batch_norms_(parts.model, sync_batch_norm_.get(), batching_.micro == 1 && !sync_batch_norm_) {
+      batch_norms_(parts.model, sync_batch_norm_.get(),
+                   shape.batching.micro == 1 && !sync_batch_norm_ && !parts.model.is_guest()) {
+  batch_norms_.set_active(!parts.model.is_guest());
 }
 
+std::vector<at::Tensor> TrainingStep::list_buffers() const {
+  std::vector<at::Tensor> buffers;
+  if (parts_.model.is_guest() && !plan_.deterministic && parts_.rank.group.size() == 1)
+    return buffers;
+  for (const auto& entry : parts_.model.named_buffers()) buffers.push_back(entry.second);
+  return buffers;
+}
+
+std::unique_ptr<BufferSync> TrainingStep::sync_buffers() const {
+  return std::make_unique<BufferSync>(
+      list_buffers(), parts_.rank.group,
+      BufferSync::Mode{.deterministic = plan_.deterministic,
+                       .may_undo = plan_.precision == Precision::kFloat16,
+                       .counts_skipped = parts_.model.is_guest()});
+}
+
+std::unique_ptr<Updates> TrainingStep::choose_updates() {
+  if (!optimizers_.is_manual())
+    return std::make_unique<AutomaticUpdates>(parts_.model, optimizers_);
+  if (parts_.model.is_guest()) {
+    return std::make_unique<GuestUpdates>(parts_.rank, plan_, optimizers_, sizes());
+  }
+  return std::make_unique<ManualUpdates>(parts_, plan_, optimizers_, sizes());
+}
+
+void TrainingStep::follow_model() {
+  const bool relist = parts_.model.has_new_tensors();
+  const std::int64_t buffers_before = buffers_->count();
+  if (const auto now = relist ? std::optional(list_buffers()) : std::nullopt) {
+    buffers_->can_follow(*now) ? buffers_->follow(*now) : (void)(buffers_ = sync_buffers());
+  }
+  optimizers_.follow_model(relist, sizes());
+  if (buffers_->count() == buffers_before) return;
+  updates_.reset();  // Its destructor withdraws what the next one offers.
+  updates_ = choose_updates();
+}
+
+void TrainingStep::follow_buffers() {
+  if (buffers_->count() == 0) return;
+  if (auto replaced = parts_.model.replaced_buffers()) buffers_->follow(*std::move(replaced));
+}
+
+// All micro-batches but the last run before the model's optimizer_step, as in Lightning.
 StepOutcome TrainingStep::run(Feed& feed) {
   parts_.hooks.call(Hook::kTrainBatchStart);
-  optimizers_.check_still_frozen();
+  parts_.phases.enter("loading data");
   const StepShape shape = feed.begin_step();
-  StepOutcome outcome{.batches = batching_.batches_in(shape.samples)};
+  bool is_abandoned = shape.slots == 0;
+  std::optional<MicroBatch> micro = is_abandoned ? std::nullopt : next_batch(feed, is_abandoned);
+  if (is_abandoned) return {};
+  const bool has_samples = micro.has_value();
+  follow_model();
+  begin_pass(shape);
   std::vector<MicroBatch> kept;
+  while (micro && !micro->ends_step) {
+    run_micro_batch(*micro);
+    if (parts_.model.is_guest()) parts_.rank.collectives.drain();  // Its hooks may communicate.
+    parts_.model.end_batch(*micro);
+    if (parts_.model.reruns_closure()) kept.push_back(*std::move(micro));
+    micro = next_batch(feed, is_abandoned);
+    if (is_abandoned) return {};
+  }
+
+  StepOutcome outcome{.batches = shape_.batching.batches_in(shape.samples)};
   updates_->take_step([&] {
-    updates_->begin(shape);
-    buffers_.begin_step();
-    optimizers_.agreement().watch();
-    const bool had_samples = run_micro_batches(feed, kept);
+    if (outcome.samples > 0) {
+      begin_pass(shape);
+      for (MicroBatch& earlier : kept) run_micro_batch(earlier);
+    }
+    if (micro) run_micro_batch(*micro);
     exchange(feed, shape.slots);
-    compare_weights(had_samples);
+    compare_weights(has_samples);
     read_control_block(outcome);
     return outcome.loss;
   });
@@ -74,35 +119,47 @@ StepOutcome TrainingStep::run(Feed& feed) {
   return outcome;
 }
 
-bool TrainingStep::run_micro_batches(Feed& feed, std::vector<MicroBatch>& kept) {
-  bool had_samples = !kept.empty();
-  for (MicroBatch& micro : kept) run_micro_batch(micro);
-  while (true) {
-    parts_.phases.enter("loading data");
-    std::optional<MicroBatch> micro = feed.next();
-    if (!micro) return had_samples;
-    had_samples = true;
-    run_micro_batch(*micro);
-    if (parts_.model.reruns_closure()) kept.push_back(*std::move(micro));
-  }
+std::optional<MicroBatch> TrainingStep::next_batch(Feed& feed, bool& is_abandoned) {
+  parts_.phases.enter("loading data");
+  std::optional<MicroBatch> micro = feed.next();
+  if (!micro || !parts_.model.is_guest()) return micro;
+  const Rank& rank = parts_.rank;
+  parts_.phases.enter(name_of(Hook::kTrainBatchStart));
+  rank.generators.seed({rank.seed, kSeedMicroBatch, parts_.position.step, micro->slot, -1});
+  is_abandoned = !parts_.model.begin_batch(*micro);
+  return micro;
+}
+
+void TrainingStep::begin_pass(const StepShape& shape) {
+  updates_->begin(shape);
+  buffers_->begin_step();
+  optimizers_.agreement().watch();
 }
 
 void TrainingStep::run_micro_batch(MicroBatch& micro) {
   const Rank& rank = parts_.rank;
+  const bool is_guest = parts_.model.is_guest();
   rank.collectives.begin_round(micro.round);
-  buffers_.before_micro_batch();
+  follow_buffers();
+  buffers_->before_micro_batch();
+  if (sync_batch_norm_) sync_batch_norm_->set_filler(micro.is_filler);
+  // Only where it is needed, since a guest may compile its graph.
+  if (is_guest) batch_norms_.set_active(sync_batch_norm_ || micro.size() == 1);
   parts_.phases.enter("training step");
   rank.generators.seed({rank.seed, kSeedMicroBatch, parts_.position.step, micro.slot});
   loss_weight_ = static_cast<double>(micro.size());
   const at::Tensor loss = forward(micro);
-  const bool used = updates_->after_forward(loss, micro, loss_weight_);
+  const bool used = updates_->after_forward(loss, micro, loss_weight_) || is_guest;
+  if (is_guest) batch_norms_.set_active(false);
   if (ParameterShards* const shards = optimizers_.shards()) shards->after_micro_batch();
   updates_->end_micro_batch(micro);
-  buffers_.after_micro_batch(micro.slot, used ? micro.size() : 0, updates_->control());
+  follow_buffers();
+  if (micro.is_filler) return buffers_->after_filler();
+  buffers_->after_micro_batch(micro.slot, used ? micro.size() : 0, updates_->control());
 }
 
 at::Tensor TrainingStep::forward(MicroBatch& micro) {
-  const Autocast precision(parts_.rank.device, precision_);
+  const Autocast precision(parts_.rank.device, plan_.precision);
   recorder_.set_batch(&micro.indices);
   updates_->before_forward(micro);
   at::Tensor loss = parts_.model.training_step(micro);
@@ -118,9 +175,9 @@ void TrainingStep::exchange(const Feed& feed, std::int64_t slots) {
   if (feed.has_more()) control.raise(ControlBlock::kMoreData);
   if (requests_.any()) control.raise(ControlBlock::kRequest);
   if (optimizers_.agreement().has_rewritten()) control.raise(ControlBlock::kRewritten);
-  buffers_.mark_changes(control);
+  buffers_->mark_changes(control);
   updates_->exchange();
-  buffers_.finish(control, slots);
+  buffers_->finish(control, slots);
 }
 
 // Before the update, since a sharded one ends by overwriting every rank's weights.

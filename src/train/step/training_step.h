@@ -15,7 +15,7 @@ class Recorder;
 
 /// The same on every rank.
 struct StepOutcome {
-  std::int64_t samples = 0;
+  std::int64_t samples = 0;  ///< 0 if a guest has ended the epoch instead.
   std::int64_t batches = 0;
   std::optional<double> loss;  ///< Unset if every micro-batch was skipped.
   bool ends_epoch = false;
@@ -35,6 +35,8 @@ class TrainingStep {
                Requests& requests);
 
   [[nodiscard]] OptimizerSet& optimizers() { return optimizers_; }
+  /// From the next step on.
+  void reshape(const Shape& shape) { shape_ = shape; }
 
   /// Collective. Throws Error, before any weight changes, if a loss or gradient is not finite.
   [[nodiscard]] StepOutcome run(Feed& feed);
@@ -45,10 +47,21 @@ class TrainingStep {
     updates_->manual_backward(optimizer, loss, loss_weight_, retain_graph);
   }
   void manual_step(int optimizer) { updates_->manual_step(optimizer); }
+  [[nodiscard]] double share_of_loss() { return updates_->share_of_loss(loss_weight_); }
+  void average_gradients() { updates_->average_gradients(); }
 
  private:
-  /// Whether this rank had any micro-batch. They are those in `kept`, and then the feed's.
-  bool run_micro_batches(Feed& feed, std::vector<MicroBatch>& kept);
+  [[nodiscard]] ControlBlock::Sizes sizes() const {
+    return {0, buffers_->count(), shape_.most_slots};
+  }
+  [[nodiscard]] std::vector<at::Tensor> list_buffers() const;
+  [[nodiscard]] std::unique_ptr<BufferSync> sync_buffers() const;
+  [[nodiscard]] std::unique_ptr<Updates> choose_updates();
+  void follow_model();
+  void follow_buffers();
+  /// Nothing at the step's end. Sets `is_abandoned` if the model ends the epoch there.
+  [[nodiscard]] std::optional<MicroBatch> next_batch(Feed& feed, bool& is_abandoned);
+  void begin_pass(const StepShape& shape);
   void run_micro_batch(MicroBatch& micro);
   [[nodiscard]] at::Tensor forward(MicroBatch& micro);
   void exchange(const Feed& feed, std::int64_t slots);
@@ -56,11 +69,11 @@ class TrainingStep {
   void read_control_block(StepOutcome& outcome);
 
   StepParts parts_;
-  Precision precision_;
-  Batching batching_;
+  StepPlan plan_;
+  Shape shape_;
   Recorder& recorder_;
   Requests& requests_;
-  BufferSync buffers_;
+  std::unique_ptr<BufferSync> buffers_;
   OptimizerSet optimizers_;
   std::unique_ptr<Updates> updates_;
   std::unique_ptr<SyncBatchNorm> sync_batch_norm_;

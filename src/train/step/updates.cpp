@@ -15,5 +15,7 @@ void Updates::manual_backward(int /*optimizer*/, const at::Tensor& /*loss*/, dou
 }
 
 void Updates::manual_step(int /*optimizer*/) { refuse_manual_call("manual_step"); }
+double Updates::share_of_loss(double /*weight*/) { refuse_manual_call("manual_backward"); }
+void Updates::average_gradients() { refuse_manual_call("manual_backward"); }
 
 }  // namespace lockstep

@@ -30,6 +30,10 @@ class Updates {
   virtual void manual_backward(int optimizer, const at::Tensor& loss, double weight,
                                bool retain_graph);
   virtual void manual_step(int optimizer);
+
+  // For a guest's manual backward pass, before and after it. The first gives the loss's factor.
+  [[nodiscard]] virtual double share_of_loss(double weight);
+  virtual void average_gradients();
 };
 
 /// Throws the UsageError for a `call` of manual optimization where there is none.

@@ -25,7 +25,7 @@ struct BatchNormLayers::Operators {
                                const Maybe& running_mean, const Maybe& running_var, bool training,
                                double momentum, double eps, bool cudnn_enabled) {
     BatchNormLayers* const self = layers_in_training;
-    if (self != nullptr && !self->in_instance_norm_) {
+    if (self != nullptr && self->is_active_ && !self->in_instance_norm_) {
       const at::Tensor none;
       const BatchNormCall call{input,
                                weight.value_or(none),

@@ -23,6 +23,9 @@ class BatchNormLayers {
   BatchNormLayers& operator=(const BatchNormLayers&) = delete;
   ~BatchNormLayers();
 
+  /// While it is not, LibTorch computes as ever.
+  void set_active(bool active) { is_active_ = active; }
+
  private:
   struct Operators;
   struct Layer {
@@ -37,6 +40,7 @@ class BatchNormLayers {
   Model& model_;
   SyncBatchNorm* sync_;
   bool warns_;
+  bool is_active_ = true;
   BatchNormLayers* outer_;
   // By the TensorImpl of the running mean or the weight.
   std::map<const void*, Layer> layers_;

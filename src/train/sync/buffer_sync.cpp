@@ -59,12 +59,19 @@ BufferSync::BufferSync(std::vector<at::Tensor> buffers, Group& group, Mode mode)
     : buffers_(std::move(buffers)),
       group_(group),
       deterministic_(mode.deterministic),
-      may_undo_(mode.may_undo) {
+      may_undo_(mode.may_undo),
+      counts_skipped_(mode.counts_skipped) {
   const bool one_copy_serves = deterministic_ || (group.size() == 1 && !may_undo_);
   for (const at::Tensor& buffer : buffers_) {
     agreed_.push_back(buffer.detach().clone(at::MemoryFormat::Contiguous));
     before_.push_back(one_copy_serves ? agreed_.back() : agreed_.back().clone());
   }
+}
+
+bool BufferSync::can_follow(const std::vector<at::Tensor>& buffers) const {
+  return std::ranges::equal(buffers, agreed_, [](const at::Tensor& one, const at::Tensor& other) {
+    return one.sizes() == other.sizes() && one.dtype() == other.dtype();
+  });
 }
 
 void BufferSync::before_micro_batch() { refresh(before_, buffers_); }
@@ -80,6 +87,13 @@ void BufferSync::after_micro_batch(std::int64_t slot, std::int64_t samples, Cont
       outcome.changed[i] = buffers_[i].clone();
     }
     buffers_[i].copy_(before_[i]);
+  }
+}
+
+void BufferSync::after_filler() {
+  const c10::NoGradGuard no_grad;
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    if (differs(buffers_[i], before_[i])) buffers_[i].copy_(before_[i]);
   }
 }
 
@@ -102,7 +116,8 @@ void BufferSync::finish(const ControlBlock& control, std::int64_t slots) {
   const c10::NoGradGuard no_grad;
   const ControlBlock::Totals totals = control.totals();
   if (!may_undo_ || !totals.rank_of_bad_loss) {
-    deterministic_ ? average(changed, slots, totals.samples_used) : take_rank_0s(changed);
+    deterministic_ ? average(changed, slots, counts_skipped_ ? totals.samples : totals.samples_used)
+                   : take_rank_0s(changed);
   }
   Copies agreed;
   for (const std::size_t i : changed) agreed.add(buffers_[i], agreed_[i]);

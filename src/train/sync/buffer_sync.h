@@ -24,15 +24,22 @@ class BufferSync {
     bool deterministic = false;
     bool may_undo =
         false;  ///< A step in which a loss is not finite leaves the buffers as they were.
+    bool counts_skipped = false;  ///< A micro-batch with no loss changes them like any other.
   };
   BufferSync(std::vector<at::Tensor> buffers, Group& group, Mode mode);
 
   [[nodiscard]] std::int64_t count() const { return std::ssize(buffers_); }
 
+  /// Whether they are of the number, types and shapes that it has.
+  [[nodiscard]] bool can_follow(const std::vector<at::Tensor>& buffers) const;
+  /// For when the model has put other tensors in their places.
+  void follow(std::vector<at::Tensor> buffers) { buffers_ = std::move(buffers); }
+
   void begin_step() { outcomes_.clear(); }
   void before_micro_batch();
   /// A skipped micro-batch counts as no samples, and what it did to the buffers is undone.
   void after_micro_batch(std::int64_t slot, std::int64_t samples, ControlBlock& control);
+  void after_filler();
   /// Before the control block is summed.
   void mark_changes(ControlBlock& control);
   /// Collective, after it has been.
@@ -54,6 +61,7 @@ class BufferSync {
   Group& group_;
   bool deterministic_;
   bool may_undo_;
+  bool counts_skipped_;
   std::vector<Outcome> outcomes_;
 };
 

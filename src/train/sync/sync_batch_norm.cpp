@@ -83,7 +83,7 @@ std::optional<at::Tensor> SyncBatchNorm::normalize(std::int64_t layer, const Bat
   const at::Tensor x = widened(call.input);
   const auto [own_mean, own_variance] = at::batch_norm_update_stats(x.detach(), {}, {}, 0);
   const at::Tensor first = own_mean.to(at::kDouble);
-  const std::int64_t own_count = x.numel() / x.size(1);
+  const std::int64_t own_count = is_filler_ ? 0 : x.numel() / x.size(1);
   const at::Tensor moments = at::stack({first, first.square().add_(own_variance)}).mul_(own_count);
   const Sum sum = sum_over_ranks(layer * kMostChannels + x.size(1), moments, own_count);
   if (sum.count == 1 && call.tracks()) return std::nullopt;

@@ -32,6 +32,9 @@ class SyncBatchNorm {
   /// Whether this rank is in a micro-batch, and so can reach the others.
   [[nodiscard]] bool is_available() const { return collective_scheduler_.in_round(); }
 
+  /// A filler's samples are left out of the statistics.
+  void set_filler(bool is_filler) { is_filler_ = is_filler; }
+
   /// Normalises together with the ranks that name the same `layer`. Gives nothing, and changes
   /// nothing, if they have one value a channel between them and `call` has running statistics.
   [[nodiscard]] std::optional<at::Tensor> normalize(std::int64_t layer, const BatchNormCall& call);
@@ -49,6 +52,7 @@ class SyncBatchNorm {
   Group& group_;
   CollectiveScheduler& collective_scheduler_;
   c10::Device device_;
+  bool is_filler_ = false;
   at::Tensor values_;  // This rank's request.
   Sum sum_;            // The answer to it.
   GraphLink<SyncBatchNorm> link_{*this};

@@ -25,10 +25,10 @@ using ::testing::ThrowsMessage;
 TEST(TorchCompat, AHookSeesTheAccumulatedGradientUntilItIsRemoved) {
   const at::Tensor leaf = at::ones({1}).requires_grad_();
   std::vector<float> seen;
-  set_hook_after_accumulation(leaf, [&] { seen.push_back(leaf.grad().item<float>()); });
+  auto hook = hook_after_accumulation(leaf, [&] { seen.push_back(leaf.grad().item<float>()); });
   leaf.mul(2).backward();
   leaf.mul(3).backward();
-  remove_hook_after_accumulation(leaf);
+  hook.reset();
   leaf.mul(4).backward();
   EXPECT_EQ(seen, (std::vector<float>{2, 5}));
 }

@@ -153,7 +153,8 @@ TEST(FitLoop, LetsAModelRunTheClosureAgainAndUpdateItself) {
 
 TEST(FitLoop, LetsAModelReplaceBackwardAndClipping) {
   struct Overriding : FakeModel {
-    void backward(const at::Tensor& loss, const std::function<void()>& /*usual*/) override {
+    void backward(const at::Tensor& loss, double /*factor*/,
+                  const std::function<void()>& /*usual*/) override {
       loss.mul(0).add(mean.sum()).backward();
     }
     void clip_gradients(const std::function<void()>& /*usual*/) override { mean.grad().mul_(3); }
