@@ -5,6 +5,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
 option(LOCKSTEP_BUILD_TESTS "Build the tests and examples" OFF)
 option(LOCKSTEP_UNITY "Compile each folder as one file. OFF shows missing includes" ON)
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
+set(LOCKSTEP_PYTHON "" CACHE FILEPATH "The Python, with torch, to build the package for. Empty: none")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -22,7 +23,15 @@ foreach(wing base options cluster run engine train jobs vision cli)
 endforeach()
 
 include(cmake/Libraries.cmake)
-include(cmake/Install.cmake)
+if(LOCKSTEP_PYTHON)
+  add_subdirectory(python/binding)
+endif()
+
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/Wheel.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()
 
 if(LOCKSTEP_BUILD_TESTS)
   enable_testing()

@@ -50,7 +50,7 @@ def measure(
         return {"": contenders.seconds_to_first_step(name, work)}
     if row.kind == "memory":
         work = dataclasses.replace(work, steps=max(5, round(length * work.steps / 3)))
-        return {"": contenders.peak_megabytes(name, work)}
+        return {"": max(contenders.megabytes(name, work))}
     work = dataclasses.replace(work, steps=max(2, round(length * work.steps)))
     return {"": contenders.rate(name, work, nodes)}
 

@@ -71,11 +71,22 @@ def with_steps(arguments: argparse.Namespace) -> str:
         with Running(Command(words)) as running:
             samples = running.memory_to_the_end()
         epochs = summary(run_dir)["epoch"]
+    return memory_table(f"Memory over {arguments.steps:,} steps and {epochs} epochs", samples)
+
+
+def from_python(arguments: argparse.Namespace) -> str:
+    work = dataclasses.replace(WORKLOADS["python-mlp"], steps=arguments.steps // 4)
+    with scratch_directory() as scratch:
+        samples = Contenders(arguments.lockstep, None, scratch, []).megabytes(LOCKSTEP, work)
+    return memory_table(f"Memory over {work.steps:,} steps of a Lightning script", samples)
+
+
+def memory_table(title: str, samples: list[float]) -> str:
     if len(samples) < 10:
         raise SystemExit("error: the run was too short to watch\n  fix: raise --steps")
     tenths = [samples[len(samples) * i // 10 : len(samples) * (i + 1) // 10] for i in range(10)]
     return table(
-        f"Memory over {arguments.steps:,} steps and {epochs} epochs",
+        title,
         ["Tenth of the time", *map(str, range(1, 11))],
         [["MB (PSS)", *(f"{statistics.median(tenth):.1f}" for tenth in tenths)]],
     )
@@ -102,7 +113,13 @@ def modelled(arguments: argparse.Namespace) -> str:
     return table("Efficiency: a model, not a measurement", heads, rows)
 
 
-PARTS = {"ranks": with_ranks, "hosts": with_hosts, "steps": with_steps, "model": modelled}
+PARTS = {
+    "ranks": with_ranks,
+    "hosts": with_hosts,
+    "steps": with_steps,
+    "python": from_python,
+    "model": modelled,
+}
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ fi
 
 # The programs that each needs besides lockstep.
 case $name in
-  compare) programs=(char_transformer trainer_overhead all_reduce) ;;
-  growth) programs=(tiny_run all_reduce) ;;
+  compare) programs=(char_transformer trainer_overhead all_reduce lockstep_python) ;;
+  growth) programs=(tiny_run all_reduce lockstep_python) ;;
   checkpoint_stall) programs=(heavy_state) ;;
   image_loader) programs=(image_loader) ;;
   chart | determinism_cost | fine_tune | halving | logger_cost) programs=() ;;

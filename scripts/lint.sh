@@ -41,7 +41,7 @@ unit_sources() {
   sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$tidy_dir/compile_commands.json" | sort -u |
     while IFS= read -r unit; do
       if [[ $unit == "$tidy_dir"/*/[Uu]nity/* ]]; then
-        sed -n 's/^#include "\(.*\)".*/\1/p' "$unit" | sed "s|^[^/]|$root/src/&|"
+        sed -n 's/^#include "\(.*\)".*/\1/p' "$unit" | sed -e "s|^binding/|$root/python/&|" -e "s|^[^/]|$root/src/&|"
       else
         echo "$unit"
       fi | awk -v unit="$unit" '{ print unit "\t" $0 }'
@@ -114,19 +114,15 @@ clang_tidy() {
   fi
 }
 
-type_check() {
-  use_peers
-  "$peers/mypy" "$@"
-}
-
 use_build_tools
+use_peers
 use_linters
 
 check clang-format '\.(h|c|cpp)$' "$linters/clang-format" --dry-run --Werror
 check shellcheck '\.sh$|^dev$|^\.ci/run$|^tests/testcluster$' "$linters/shellcheck"
-check "ruff check" '\.py$' "$linters/ruff" check --quiet
-check "ruff format" '\.py$' "$linters/ruff" format --quiet --diff
-check mypy '^(bench|examples|scripts)/.*\.py$' type_check
+check "ruff check" '\.pyi?$' "$linters/ruff" check --quiet
+check "ruff format" '\.pyi?$' "$linters/ruff" format --quiet --diff
+check mypy '^(bench|examples|python|scripts)/.*\.pyi?$' "$peers/mypy"
 check clang-tidy '\.(h|c|cpp)$' clang_tidy
 if ((${#paths[@]} == 0)); then
   warnings_are_errors=ON

@@ -41,7 +41,7 @@ wait "$installer" || installed=false
 cat "$build_dir/test-setup.log"
 $installed || exit 1
 use_test_environments # Now only sets their variables.
-build "${targets[@]}" # The MPI plug-in, if mpicc has only just been installed.
+build "${targets[@]}" # The Python package, and the MPI plug-in if mpicc is new.
 
 say "Running the unit tests"
 ctest --test-dir "$build_dir" --parallel 2 --output-on-failure --no-tests=error

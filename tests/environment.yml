@@ -9,6 +9,7 @@ dependencies:
   - lightning
   - torchvision
   - timm
+  - transformers
   - pillow
   - scikit-image # For the photographs that it ships.
   - safetensors

@@ -36,7 +36,7 @@ class Contenders:
         """Samples a second, over all ranks."""
         with scratch_directory() as run_dir:
             output = run(*self._commands(name, work, run_dir, hosts))
-            if name not in (LOCKSTEP, INDEPENDENT):
+            if work.from_python or name not in (LOCKSTEP, INDEPENDENT):
                 return figures(output)["rate"]
             run_dirs = [run_dir] if name == LOCKSTEP else list(run_dir.iterdir())
             return sum(float(summary(each)["samples_per_second"]) for each in run_dirs)
@@ -53,9 +53,9 @@ class Contenders:
             ended = time.monotonic() if name == LOCKSTEP else figures(job.output())["ended"]
             return ended - job.began
 
-    def peak_megabytes(self, name: str, work: Workload) -> float:
+    def megabytes(self, name: str, work: Workload) -> list[float]:
         with scratch_directory() as run_dir, Running(*self._commands(name, work, run_dir)) as job:
-            return max(job.memory_to_the_end())
+            return job.memory_to_the_end()
 
     def _commands(
         self, name: str, work: Workload, run_dir: Path, hosts: Hosts | None = None
@@ -65,11 +65,12 @@ class Contenders:
                 Command(["taskset", "-c", core, *self.lockstep(work, run_dir / str(core), 1)])
                 for core in self.cores
             ]
-        if name == LOCKSTEP:
+        if name == LOCKSTEP and not work.from_python:
             words = self.lockstep(work, run_dir, 1 if hosts else RANKS)
             return hosts.as_ranks(words) if hosts else [Command(words)]
-        module = "lightning_trainer" if name == LIGHTNING else "ddp"
-        words = peer_command(module, work.name, "--steps", work.steps)
+        module = "lightning_trainer" if name in (LIGHTNING, LOCKSTEP) else "ddp"
+        package = self.program.parents[1] / "python" if name == LOCKSTEP else None
+        words = peer_command(module, work.name, "--steps", work.steps, under_lockstep=package)
         words += ["--data", data] if (data := self._data(work)) else []
         words += ["--compile"] if name == COMPILED else []
         cache = {"TORCHINDUCTOR_CACHE_DIR": str(self.program.parents[1] / "torch-compile")}

@@ -121,8 +121,22 @@ def figures(output: str) -> dict[str, float]:
     return {name: float(value) for _, name, value in lines}
 
 
-def peer_command(module: str, *arguments: object) -> list[object]:
-    return ["env", f"PYTHONPATH={BENCH}", sys.executable, "-m", f"peers.{module}", *arguments]
+def peer_command(
+    module: str, *arguments: object, under_lockstep: Path | None = None
+) -> list[object]:
+    """`under_lockstep` is the directory that holds lockstep's Python package."""
+    path, launch = (
+        (f"{BENCH}:{under_lockstep}", ["-m", "lockstep"]) if under_lockstep else (BENCH, [])
+    )
+    return [
+        "env",
+        f"PYTHONPATH={path}",
+        sys.executable,
+        *launch,
+        "-m",
+        f"peers.{module}",
+        *arguments,
+    ]
 
 
 def as_ranks(

@@ -38,6 +38,9 @@ ROWS = {
     "transformer": Row(
         "Transformer", "rate", "transformer", {LIGHTNING: 1.5, DDP: None, COMPILED: None}
     ),
+    "python-mlp": Row("mlp, from Python", "rate", "python-mlp", {LIGHTNING: 2.5}),
+    "python-cnn": Row("cnn, from Python", "rate", "python-cnn", {LIGHTNING: 1.4}),
+    "python-resnet18": Row("ResNet-18, from Python", "rate", "python-resnet18", {LIGHTNING: 1.6}),
     "scaling-mlp": Row("mlp, scaling", "scaling", "mlp", {INDEPENDENT: 0.95}),
     "scaling-resnet18": Row("ResNet-18, scaling", "scaling", "resnet18", {INDEPENDENT: 0.95}),
     "cluster-mlp": Row("mlp, two nodes", "cluster", "mlp", {DDP: 1.3}),
@@ -47,6 +50,10 @@ ROWS = {
     "start-up": Row("mlp", "start-up", "mlp", {LIGHTNING: 0.25}),
     "memory-mlp": Row("mlp", "memory", "mlp", {LIGHTNING: 0.5}),
     "memory-resnet18": Row("ResNet-18", "memory", "resnet18", {LIGHTNING: 0.75}),
+    "memory-python-mlp": Row("mlp, from Python", "memory", "python-mlp", {LIGHTNING: 1}),
+    "memory-python-resnet18": Row(
+        "ResNet-18, from Python", "memory", "python-resnet18", {LIGHTNING: 1}
+    ),
 }
 TOO_SLOW_BY_DEFAULT = {"jpeg-224"}
 PEAK = "peak"  # Not a contest, so not a row.

@@ -1,6 +1,6 @@
 """The work that all contenders do, stated once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 RANKS = 2
 ADAM_RATE = 0.001
@@ -17,6 +17,7 @@ class Workload:
     image_size: int = 28
     precision: str = "32-true"
     from_jpegs: bool = False
+    from_python: bool = False  # lockstep then runs the very script that Lightning does.
 
 
 WORKLOADS = {
@@ -30,4 +31,8 @@ WORKLOADS = {
         Workload("jpeg-224", "resnet18", 32, 10, "sgd", 224, from_jpegs=True),
         Workload("transformer", "transformer", 64, 300, "adamw"),
     )
+}
+WORKLOADS |= {
+    f"python-{name}": replace(WORKLOADS[name], name=f"python-{name}", from_python=True)
+    for name in ("mlp", "cnn", "resnet18")
 }

@@ -1,7 +1,10 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+
+from harness import BUILD
 
 BATCH_JOB = {"SLURM_JOB_ID": 77, "SLURM_JOB_NODELIST": "localhost", "SLURM_PROCID": 0}
 
@@ -9,6 +12,8 @@ BATCH_JOB = {"SLURM_JOB_ID": 77, "SLURM_JOB_NODELIST": "localhost", "SLURM_PROCI
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
     del os.environ[name]
 os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")]))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+sys.path.insert(0, os.environ["PYTHONPATH"])
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,131 @@
+#include "binding/options.h"
+
+#include <lockstep/flags.h>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "binding/python.h"
+#include "options/flag.h"
+#include "options/trainer_flags.h"
+#include "run/directory/earlier_start.h"
+#include "train/api/resolve.h"
+#include "train/runtime/job_identity.h"
+#include "train/runtime/placement.h"
+#include "train/runtime/supervision.h"
+
+namespace lockstep::python {
+namespace {
+
+using GivenFlags = std::map<std::string, options::Flag::Value>;
+
+/// For `python -m lockstep`. Nothing if --help or --version was answered.
+std::optional<GivenFlags> parse_flags(const std::vector<std::string>& arguments, bool is_quiet) {
+  std::string blocks;
+  std::string overfit;
+  Path root;
+  Flags own(
+      "Runs SCRIPT [ARGUMENTS], or -m MODULE [ARGUMENTS], which follows the flags, with "
+      "lockstep's\n"
+      "Trainer in place of Lightning's. These flags beat the arguments that the script gives it.");
+  own.add("sharded-blocks", blocks, "A comma list of the module classes that fsdp divides");
+  own.add("overfit-batches", overfit, "Train and validate on this many batches, or this fraction");
+  own.add("default-root-dir", root, "Where Lightning's own loggers and checkpoints go");
+  TrainerOptions trainer;
+  if (parse_command_line("python -m lockstep", arguments, trainer, own) ==
+      ParseOutcome::kAnswered) {
+    return std::nullopt;
+  }
+  const options::FlagSet& set = options::FlagSet::of(own);
+  if (!is_quiet && !set.old_spellings.empty()) {
+    console::warn("old spellings still work: " + join(set.old_spellings, "; "));
+  }
+  GivenFlags given;
+  for (const options::Flag& flag : options::all_flags(trainer, &own)) {
+    if (set.given.at(flag.name)) given[flag.name] = flag.get();
+  }
+  return given;
+}
+
+Path default_directory(const Options& options, const LaunchPlan& plan, const Environment& env) {
+  return default_run_directory(plan, options.settings, options.runtime.program, env);
+}
+
+/// Ranks also get the variables that Lightning's launcher sets, which scripts and libraries read.
+LaunchPlan plan_ranks(const Options& options, const Environment& env) {
+  LaunchPlan plan = options.plan(env);
+  for (Environment& added : plan.ranks_to_start) {
+    for (const std::string name : {"LOCAL_RANK", "NODE_RANK", "WORLD_SIZE"}) {
+      if (const std::string value = added["LOCKSTEP_" + name]; !value.empty()) added[name] = value;
+    }
+  }
+  return plan;
+}
+
+std::optional<std::int64_t> stored_seed(const Path& run_dir) {
+  return parse_int(read_earlier_start(run_dir, {}).values["seed"]);
+}
+
+void bind_place(py::module_& module) {
+  const auto of = [](auto field) {
+    return [field](const LaunchPlan& plan) { return plan.topology.*field; };
+  };
+  py::class_<LaunchPlan>(module, "Place", py::module_local())
+      .def_property_readonly("rank", of(&Topology::rank))
+      .def_property_readonly("world_size", of(&Topology::world_size))
+      .def_property_readonly("local_rank", of(&Topology::local_rank))
+      .def_property_readonly("local_world_size", of(&Topology::local_world_size))
+      .def_property_readonly("node_rank", of(&Topology::node_rank))
+      .def_property_readonly("num_nodes", of(&Topology::num_nodes))
+      .def_property_readonly("launch_id", of(&Topology::launch_id))
+      .def_readonly("supervised", &LaunchPlan::supervised)
+      .def_property_readonly("starts_ranks",
+                             [](const LaunchPlan& plan) { return !plan.ranks_to_start.empty(); })
+      .def_property_readonly("scheduler_job",
+                             [](const LaunchPlan& plan) { return plan.job ? plan.job->id : ""; });
+}
+
+}  // namespace
+
+Options::Options(const std::vector<std::string>& flags,
+                 const std::map<std::string, std::string>& recorded, std::string program) {
+  Flags none;
+  (void)parse_command_line("lockstep.Trainer", flags, trainer, none);
+  (void)resolve_checkpoints(trainer);
+  runtime = resolve_runtime(trainer);
+  runtime.program = std::move(program);
+  settings = record_settings(trainer, nullptr);
+  for (const auto& [name, json] : recorded) settings.at(name).json = json;
+}
+
+LaunchPlan Options::plan(const Environment& env) const {
+  return Placement(runtime.gpus, env).plan(runtime.launch);
+}
+
+void bind_options(py::module_& module) {
+  module.def("parse_flags", parse_flags);
+  module.def("stored_seed", stored_seed);
+  module.def("supervised_variables", supervised_variable_names);
+  bind_place(module);
+  py::class_<Options>(module, "Options")
+      .def(py::init<const std::vector<std::string>&, const std::map<std::string, std::string>&,
+                    std::string>())
+      .def_property_readonly("timeout",
+                             [](const Options& self) { return self.runtime.timeout.count(); })
+      .def("place", &Options::plan)
+      .def("variables_of_ranks",
+           [](const Options& self, const Environment& env) {
+             const LaunchPlan plan = plan_ranks(self, env);
+             return variables_of_ranks(plan, env, default_directory(self, plan, env));
+           })
+      .def("supervise", [](const Options& self, const Environment& env,
+                           const std::vector<std::string>& command) {
+        const LaunchPlan plan = plan_ranks(self, env);
+        for (const std::string& warning : plan.warnings) {
+          if (plan.topology.rank == 0) console::warn(warning);
+        }
+        become_supervisor({command.front(), command, env}, plan, self.runtime,
+                          default_directory(self, plan, env));
+      });
+}
+
+}  // namespace lockstep::python
