@@ -21,8 +21,8 @@ function(lockstep_import_cuda)
         list(APPEND missing ${header})
       endif()
     endforeach()
-    find_library(LOCKSTEP_CUDART NAMES cudart libcudart.so.13 libcudart.so.12 HINTS ${roots}
-                 PATH_SUFFIXES lib lib64)
+    find_library(LOCKSTEP_CUDART NAMES cudart libcudart.so.13 libcudart.so.12 NAMES_PER_DIR
+                 HINTS ${roots} PATH_SUFFIXES lib lib64)
     if(NOT LOCKSTEP_CUDART)
       list(APPEND missing libcudart)
     endif()
@@ -31,6 +31,11 @@ function(lockstep_import_cuda)
   if(missing AND LOCKSTEP_CUDA STREQUAL AUTO)
     message(STATUS "Building without GPU support, for want of ${missing}")
     return()
+  elseif(missing AND SKBUILD)
+    list(JOIN missing ", " missing)
+    message(FATAL_ERROR "GPU support needs ${missing}. Name a CUDA toolkit in CUDA_HOME, or run\n"
+                        " pip install 'cuda-toolkit[crt,cccl]'\n"
+                        "To build for CPUs only, give pip\n -C cmake.define.LOCKSTEP_CUDA=OFF")
   elseif(missing)
     message(FATAL_ERROR "GPU support needs ${missing}. Add its prefix to CMAKE_PREFIX_PATH.")
   endif()
@@ -39,6 +44,9 @@ function(lockstep_import_cuda)
   target_compile_definitions(lockstep_cuda INTERFACE USE_C10D_NCCL USE_CUDA)
   target_link_libraries(lockstep_cuda INTERFACE ${lib}/libtorch_cuda.so ${lib}/libc10_cuda.so
                                                 ${LOCKSTEP_CUDART})
+  # For programs that link liblockstep.so. PyPI keeps the runtime apart from LibTorch.
+  get_filename_component(cudart_dir ${LOCKSTEP_CUDART} DIRECTORY)
+  target_link_options(lockstep::torch INTERFACE "LINKER:-rpath-link,${cudart_dir}")
 endfunction()
 
 if(LOCKSTEP_CUDA)

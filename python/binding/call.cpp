@@ -27,7 +27,8 @@ constexpr const char* kStartUp = "start-up";
 constexpr Seconds kOccasionalSave = std::chrono::minutes(10);
 
 RunDirectory& open_run(Runtime& runtime, TrainerOptions& options, const Call::Setup& setup) {
-  options.run_dir = setup.run_dir ? runtime.choose_run_directory(*setup.run_dir) : Path();
+  // Absolute, since a script may change its working directory.
+  options.run_dir = setup.run_dir ? absolute(runtime.choose_run_directory(*setup.run_dir)) : Path();
   options.barebones = !setup.run_dir;
   RunDirectory& run = runtime.open_run_directory(options.run_dir);
   const auto done = setup.fits_done.find(options.run_dir);
@@ -118,10 +119,10 @@ FitParts Call::parts(Evaluator& evaluator) {
           evaluator, run_,   job_.runtime().interruptions()};
 }
 
-Evaluator Call::make_evaluator(bool is_interruptible) {
+Evaluator Call::make_evaluator(bool is_interruptible, bool checks_sanity) {
   return {rank_,
           model_,
-          {.sanity_batches = -1, .is_interruptible = is_interruptible},
+          {.sanity_batches = checks_sanity ? -1 : 0, .is_interruptible = is_interruptible},
           phases_,
           hooks_,
           log_,
@@ -234,7 +235,7 @@ void Call::evaluate(Stage stage, py::handle loop, bool is_sanity_check) {
   model_.evaluation = loop;
   const DataSources data = {evaluation_source(loop, "")};
   const Running running(*this);
-  Evaluator evaluator = make_evaluator(true);
+  Evaluator evaluator = make_evaluator(true, is_sanity_check);
   if (is_sanity_check) return evaluator.sanity_check(data, {});
   bool is_whole = false;
   if (stage == Stage::kPredict) {

@@ -83,7 +83,7 @@ class Call {
   class Running;
 
   [[nodiscard]] FitParts parts(Evaluator& evaluator);
-  [[nodiscard]] Evaluator make_evaluator(bool is_interruptible);
+  [[nodiscard]] Evaluator make_evaluator(bool is_interruptible, bool checks_sanity = false);
   [[nodiscard]] Files files_of(const Snapshot& snapshot) const;
 
   Job& job_;

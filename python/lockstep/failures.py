@@ -28,6 +28,14 @@ def _trim(frames: traceback.StackSummary) -> traceback.StackSummary:
     return traceback.StackSummary.from_list([*kept, *frames[-1:]])
 
 
+def _shortened(text: str) -> str:
+    """The program's own frames come first, and the cause last."""
+    if len(text) > _MOST_CHARACTERS:
+        head, tail = text[: _MOST_CHARACTERS // 4], text[-_MOST_CHARACTERS * 3 // 4 :]
+        text = "\n".join([head.rsplit("\n", 1)[0], "  ...", tail.split("\n", 1)[-1]])
+    return text.rstrip().encode(errors="replace").decode()
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, Error):
         return str(error)
@@ -36,8 +44,7 @@ def describe(error: BaseException) -> str:
     while link is not None:
         link.stack = _trim(link.stack)
         link = link.__cause__ or link.__context__
-    text = "".join(report.format()).rstrip()[-_MOST_CHARACTERS:]
-    return "\n" + text.encode(errors="replace").decode()
+    return "\n" + _shortened("".join(report.format()))
 
 
 def exit_status(error: BaseException) -> int:
@@ -91,10 +98,8 @@ class StackSampler:
         while not self._ended.wait(interval):
             progress = job.progress()
             if progress == before and (frame := sys._current_frames().get(watched)):
-                lines = "".join(_trim(traceback.extract_stack(frame)).format()).rstrip()
-                job.set_stack(
-                    f"Traceback (most recent call last):\n{lines[-_MOST_CHARACTERS:]}", progress
-                )
+                lines = _shortened("".join(_trim(traceback.extract_stack(frame)).format()))
+                job.set_stack(f"Traceback (most recent call last):\n{lines}", progress)
                 del frame
             before = progress
 

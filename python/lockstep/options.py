@@ -20,6 +20,8 @@ _OF_LOADERS = {
     "prefetch-factor": "prefetch_factor",
 }
 
+_PATHS = ("run_dir", "init_weights", "default_root_dir")
+
 RECORDED = (
     "max_epochs max_steps min_epochs min_steps accumulate_grad_batches limit_train_batches "
     "limit_val_batches limit_test_batches limit_predict_batches gradient_clip_val "
@@ -59,6 +61,8 @@ def arguments_of_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
         "check_val_every_n_epoch": lambda count: count or None,
         "profiler": lambda name: None if name == "none" else name,
         "overfit_batches": _as_limit,
+        # The script may leave the directory in which these were typed.
+        **dict.fromkeys(_PATHS, lambda path: path and os.path.join(origin.directory, path)),
     }
     return {name: respellings.get(name, lambda same: same)(value) for name, value in given.items()}
 

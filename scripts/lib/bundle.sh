@@ -17,6 +17,15 @@ declare -A opened_by=(
 
 declare -A found_at  # A library's name -> where the loader finds it.
 declare -A copied_as # A real path -> its name in lib/.
+install_options=()
+
+# locate_libraries LISTING: notes where ldd found them.
+locate_libraries() {
+  local name file
+  while read -r name file; do
+    found_at[$name]=$file
+  done < <(sed -n 's/^\s*\(\S*\) => \(\/.*\) (0x.*/\1 \2/p' <<<"$1")
+}
 
 # shellcheck disable=SC2016 # $ORIGIN is for the loader.
 set_search_path() {
@@ -36,7 +45,7 @@ copy_library() {
     return
   fi
   copied_as[$real]=$name
-  install -m 755 "$real" "$lib/$name"
+  install -m 755 "${install_options[@]}" "$real" "$lib/$name"
   set_search_path "$lib/$name" "\$ORIGIN"
   copy_needed "$file" "$lib"
 
@@ -72,14 +81,12 @@ check_glibc() {
 
 # bundle DIRECTORY PROGRAM...
 bundle() {
-  local directory=$1 program listing name file
+  local directory=$1 program listing file
   mkdir -p "$directory"/{bin,lib,share/lockstep/mpi_plugin}
   for program in "${@:2}"; do
     listing=$(ldd "$program" 2>&1) && [[ $listing == *liblockstep.so* ]] ||
       die "$program is not a program that links lockstep" "name one that does" 2
-    while read -r name file; do
-      found_at[$name]=$file
-    done < <(sed -n 's/^\s*\(\S*\) => \(\/.*\) (0x.*/\1 \2/p' <<<"$listing")
+    locate_libraries "$listing"
     check_glibc "$program"
     install -m 755 "$program" "$directory/bin"
     set_search_path "$directory/bin/${program##*/}" "\$ORIGIN/../lib"

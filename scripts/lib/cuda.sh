@@ -27,3 +27,15 @@ use_cuda_toolchain() {
   CONDA_OVERRIDE_CUDA=$1 use_conda_toolchain "cuda-$1-env" "$file"
   gpu_support=ON
 }
+
+# use_cuda_headers [VERSION]: sets $cuda_headers to the prefixes, each after a semicolon, of those
+# headers of that CUDA which PyPI's torch does not bring.
+use_cuda_headers() {
+  cuda_headers=''
+  [[ -n $1 ]] || return 0
+  local prefix=$cache/cuda-$1-headers-env crt=crt
+  [[ $1 != 12.* ]] || crt=nvcc
+  echo "cuda-toolkit[$crt,cccl]==$1.*" >"$prefix.txt"
+  keep_up_to_date pip_install "$prefix" "$prefix.txt"
+  cuda_headers=$(printf ';%s' "$prefix"/lib/python*/site-packages/nvidia/*)
+}

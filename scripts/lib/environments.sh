@@ -70,6 +70,16 @@ use_build_tools() {
   warnings_are_errors=OFF
 }
 
+# The build environment without its LibTorch, whose headers would hide those of a Python's torch.
+# Sets $wheel_tools to the bin directory, and $wheel_packages to the modules, of Python's build tools.
+use_wheel_tools() {
+  keep_up_to_date pip_install "$cache/wheel-tools-env" "$root/scripts/requirements/wheel.txt"
+  wheel_tools=$cache/wheel-tools-env/bin
+  wheel_packages=$(echo "$cache"/wheel-tools-env/lib/python*/site-packages)
+  grep -vE '^  - (libtorch|gtest|gmock|rapidcheck)' "$root/environment.yml" >"$cache/wheel-build.yml"
+  use_conda_toolchain wheel-build-env "$cache/wheel-build.yml"
+}
+
 # Sets $peers to the bin directory with Python, PyTorch, Lightning, pytest and mypy.
 use_peers() {
   if [[ $conda != none ]]; then

@@ -77,19 +77,22 @@ class _Reading:
             return
         if batches.is_dealt:
             numbers = range(rank, min(most or 0, batches.length or 0), ranks)
-            reader = batches.read(numbers) if numbers else iter(())
+            reader, most = batches.read(numbers), len(numbers)
         else:
-            reader = itertools.islice(batches.own_batches(0), most)
-        for batch_idx, (loaded, samples) in enumerate(reader):
-            yield index, batch_idx, batch_idx * ranks + rank, loaded, samples
+            reader = batches.own_batches(0)
+        for batch_idx in itertools.islice(itertools.count(), most):
+            self._on_before_fetch()
+            try:
+                found = next(reader, None)
+            finally:
+                self._on_after_fetch()
+            if found is None:
+                return
+            yield index, batch_idx, batch_idx * ranks + rank, *found
 
     def load(self) -> tuple[int, int] | None:
         """The next batch's place among those of all ranks, and the round in which ranks meet."""
-        self._on_before_fetch()
-        try:
-            waiting = next(self._reader, None)
-        finally:
-            self._on_after_fetch()
+        waiting = next(self._reader, None)
         if waiting is None:
             return None
         self._waiting = index, batch_idx, number, _, _ = waiting

@@ -23,6 +23,10 @@ _NO_TIMEOUT = 1e9
 _OF_RUNTIME = ("accelerator", "device_ids", "timeout", "requeue_signal", "launcher", "backend")
 
 
+class _Terminated(Stopped, names.SIGTERMException):  # type: ignore[misc]
+    pass
+
+
 @dataclasses.dataclass
 class Place:
     rank: int = 0
@@ -58,6 +62,9 @@ class Launch:
         except UsageError:  # The first call reports it.
             ranks, nodes = options["devices"] or 1, options["num_nodes"] or 1
             self.place = Place(world_size=ranks * nodes, local_world_size=ranks, num_nodes=nodes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_cleanup"}
 
     def _find_place(self) -> tuple[Place, engine.Place | None]:
         """With the launch's own word, unless this process is in a job already."""
@@ -97,11 +104,12 @@ class Launch:
                 return body()
         except Stopped as stopped:
             engine.forget_signals()
-            if stopped.signal == signal.SIGTERM and callable(
-                handler := signal.getsignal(signal.SIGTERM)
-            ):
+            if stopped.signal != signal.SIGTERM:
+                raise
+            trainer._signal_connector.received_sigterm = True
+            if callable(handler := signal.getsignal(signal.SIGTERM)):
                 handler(signal.SIGTERM, None)  # The program's own, which Lightning calls too.
-            raise
+            raise _Terminated(stopped.signal) from None
 
     @contextlib.contextmanager
     def _in_job(self, trainer: Any, found: engine.Place | None) -> Iterator[None]:
@@ -188,7 +196,7 @@ class Launch:
             origin.is_interactive() and self.run_dir is None and self.options["run_dir"] is not None
         )
         if is_again:
-            process.fits_done.pop(Path(self.options["run_dir"]), None)
+            process.fits_done.pop(Path(self.options["run_dir"]).absolute(), None)
         return is_again
 
     def _choose_directory(
@@ -202,10 +210,10 @@ class Launch:
         )
         if trainer.fast_dev_run or trainer.barebones or is_tuning or is_borrowed:
             return None
-        if self._is_inside_job and Path(given) in process.of_job:
+        if self._is_inside_job and Path(given).absolute() in process.of_job:
             return None
         if (known := given or self.run_dir) is not None:
-            return Path(known)
+            return Path(known).absolute()
         wants_files = trainer.checkpoint_callbacks or trainer.loggers or is_resumed_by_itself
         return "" if is_fit and wants_files else None
 

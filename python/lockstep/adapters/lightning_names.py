@@ -58,6 +58,7 @@ is_param_in_hook_signature: Any = _module("utilities.signature_utils").is_param_
 isolate_rng: Any = _module("utilities.seed").isolate_rng
 rank_zero_only: Any = _module("utilities.rank_zero").rank_zero_only
 move_data_to_device: Any = _module("utilities").move_data_to_device
+SIGTERMException: Any = _module("utilities.exceptions").SIGTERMException
 TunerExit: Any = _module("utilities.exceptions")._TunerExitException
 
 _fabric_data = importlib.import_module(f"{_FABRIC}.utilities.data")

@@ -30,7 +30,8 @@ class _Closure(names.Closure):  # type: ignore[misc]
 
     def __call__(self, *_: Any, **__: Any) -> torch.Tensor | None:
         self._result = True
-        return self._run()
+        with torch.enable_grad():
+            return self._run()
 
 
 class Optimization:
@@ -140,6 +141,8 @@ class Optimization:
             turn.output = result.asdict()
         elif trainer.world_size == 1:
             names.Closure(step_fn=lambda: result).closure()  # Lightning warns of it.
+        if torch.is_anomaly_enabled() and result.loss is not None and result.loss.isnan().any():
+            result.closure_loss.backward()  # PyTorch names the operation; the engine would not.
         if self._loop.automatic_optimization._skip_backward:
             return None
         if is_first:

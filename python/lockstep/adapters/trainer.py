@@ -1,5 +1,6 @@
 """lockstep's Trainer: Lightning's, with the engine's loops in place of its own."""
 
+import contextlib
 import functools
 import inspect
 import math
@@ -13,6 +14,7 @@ import torch
 from .. import origin, packages, seeding
 from ..errors import Error
 from ..options import RECORDED, Options, arguments_of_flags
+from ..replacing import replaced
 from . import choices
 from . import lightning_names as names
 from .checkpoints import CheckpointConnector
@@ -30,6 +32,12 @@ else:
     LightningTrainer = names.LightningTrainer
 
 
+# Lightning's profilers name their actions after these.
+EpochLoop.__name__ = names.EpochLoop.__name__
+EvaluationLoop.__name__ = names.EvaluationLoop.__name__
+PredictionLoop.__name__ = names.PredictionLoop.__name__
+
+
 class _SignalConnector(names.SignalConnector):  # type: ignore[misc]
     def register_signal_handlers(self) -> None:
         """The engine takes the signals, for as long as its loops run."""
@@ -45,6 +53,13 @@ def _read_devices(devices: Any) -> tuple[int | None, list[int] | None]:
         ids = [one for one in devices if isinstance(one, int)]
         return len(ids) or None, ids or None
     return devices if isinstance(devices, int) and devices > 0 else None, None
+
+
+def _logging_uncompiled(module: Any) -> contextlib.AbstractContextManager[None]:
+    """`torch.compile` fails on what `self.log` does before it reaches the results."""
+    if module._compiler_ctx is None:
+        return contextlib.nullcontext()
+    return replaced(module, "log", torch.compiler.disable(module.log))
 
 
 def _on_ranks(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -184,7 +199,8 @@ class Trainer(LightningTrainer):
         self._renew_results()
         try:
             self._launch.open_session(self, ckpt_path)
-            return super()._run(model, ckpt_path, *arguments, **options)
+            with _logging_uncompiled(model):
+                return super()._run(model, ckpt_path, *arguments, **options)
         except BaseException as error:
             self._launch.note_failure(self, error)
             raise

@@ -7,9 +7,16 @@
 
 #include <cstdlib>
 #include <deque>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "engine/comm/transports/c10d_glue.h"
+
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::ProcessGroupNCCL;
+#else  // LibTorch 2.16 has only its successor.
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 namespace lockstep {
 namespace {
@@ -20,7 +27,7 @@ using Work = c10::intrusive_ptr<c10d::Work>;
 /// the caller's stream wait for it in turn, and never the host.
 class NcclEngine final : public NetworkEngine {
  public:
-  explicit NcclEngine(c10::intrusive_ptr<c10d::ProcessGroupNCCL> nccl) : nccl_(std::move(nccl)) {}
+  explicit NcclEngine(c10::intrusive_ptr<NcclGroup> nccl) : nccl_(std::move(nccl)) {}
   NcclEngine(const NcclEngine&) = delete;
   NcclEngine& operator=(const NcclEngine&) = delete;
   ~NcclEngine() override { nccl_->shutdown(); }
@@ -79,7 +86,7 @@ class NcclEngine final : public NetworkEngine {
     queued_.push_back(work);
   }
 
-  c10::intrusive_ptr<c10d::ProcessGroupNCCL> nccl_;
+  c10::intrusive_ptr<NcclGroup> nccl_;
   std::vector<Work> started_;
   std::deque<Work> queued_;
 };
@@ -123,9 +130,9 @@ std::unique_ptr<Engine> make_nccl_engine(JobLink& link, int index) {
                            "TORCH_NCCL_RETHROW_CUDA_ERRORS"}) {
     ::setenv(name, "0", 1);
   }
-  const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+  const auto options = NcclGroup::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = kNeverGiveUp;
-  auto engine = std::make_unique<NcclEngine>(c10::make_intrusive<c10d::ProcessGroupNCCL>(
+  auto engine = std::make_unique<NcclEngine>(c10::make_intrusive<NcclGroup>(
       c10::make_intrusive<LinkStore>(link, "nccl/"), link.rank(), link.world_size(), options));
 
   // The first collective connects, so a bad network shows now and not in a backward pass.

@@ -44,6 +44,7 @@ struct SyncBatchNorm::Standardize : torch::autograd::Function<Standardize> {
     context->save_for_backward({normalised, inverse_deviation});
     context->saved_data["sync"] = sync->link_.save();
     context->saved_data["count"] = sum.count;
+    context->saved_data["is_filler"] = sync->is_filler_;
     context->saved_data["operation"] = sum.operation;
     return normalised;
   }
@@ -59,6 +60,8 @@ struct SyncBatchNorm::Standardize : torch::autograd::Function<Standardize> {
     GraphLink<SyncBatchNorm>::owner_of(context->saved_data["sync"])
         .sum_over_ranks(-context->saved_data["operation"].toInt(), means, 0);
     means.div_(context->saved_data["count"].toInt());
+    // A filler's samples had no part in the statistics.
+    if (context->saved_data["is_filler"].toBool()) means.zero_();
     const at::Tensor centred = gradient - by_channel(means[0], gradient);
     variable_list of_arguments(5);
     of_arguments[0] =

@@ -1,7 +1,6 @@
 """A project outside the checkout gets lockstep by find_package or FetchContent, and trains."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -74,19 +73,6 @@ def installed(tmp_path_factory):
     (archive,) = directory.glob("lockstep-*.tar.gz")
     run("tar", "-xf", archive, "-C", directory).expect(0)
     return directory / archive.name.removesuffix(".tar.gz")
-
-
-@pytest.fixture
-def git_url(tmp_path):
-    """A repository of the working tree as it is now, committed or not."""
-    repository = tmp_path / "repository.git"
-    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}"]
-    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    isolated = {"env": {"GIT_CONFIG_GLOBAL": os.devnull}, "cwd": ROOT}
-    run("git", "init", "--bare", "--initial-branch=main", repository).expect(0)
-    run(*git, "add", "--all", **isolated).expect(0)
-    run(*git, *author, "commit", "--message=Snapshot", **isolated).expect(0)
-    return f"file://{repository}"
 
 
 def test_the_installed_program_trains_on_its_own_libraries(installed):

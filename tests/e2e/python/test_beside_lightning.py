@@ -22,11 +22,12 @@ def facts(tmp_path_factory):
     def play(devices, *prefix):
         output = tmp_path_factory.mktemp("kinds")
         env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
-        run(sys.executable, *prefix, SCRIPT, devices, output, cwd=output, env=env).expect(0)
-        return output
+        return output, run(sys.executable, *prefix, SCRIPT, devices, output, cwd=output, env=env)
 
     def read(kind, devices, rank, *prefix):
-        return torch.load(play(devices, *prefix) / f"{kind}-{rank}.pt")
+        output, result = play(devices, *prefix)
+        result.expect(0)
+        return torch.load(output / f"{kind}-{rank}.pt")
 
     return read
 

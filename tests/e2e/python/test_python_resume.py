@@ -237,7 +237,7 @@ def test_a_ckpt_of_either_trainer_resumes_under_the_other(first):
 
 def test_the_programs_commands_work_on_the_run_directory():
     one = fit_stateful("run", devices=2)
-    assert one.run_dir == Path("run")
+    assert one.run_dir == Path("run").absolute()
     torch.testing.assert_close(load_file("run/model.safetensors"), one.model.state_dict())
     assert "finished" in run(LOCKSTEP, "status", "run").expect(0).out
     assert "head.weight" in run(LOCKSTEP, "inspect", "run/model.safetensors").expect(0).out

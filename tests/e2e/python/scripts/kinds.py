@@ -72,8 +72,8 @@ class Net(L.LightningModule):
             order = torch.arange(len(dataset)).view(-1, ranks, 4).transpose(1, 2)
             dataset = data.Subset(dataset, order.flatten().tolist())
             sampler = data.DistributedSampler(dataset, shuffle=False)
-            return data.DataLoader(dataset, 4, sampler=sampler, collate_fn=self.collate)
-        return data.DataLoader(dataset, 4, collate_fn=self.collate)
+            return data.DataLoader(dataset, batch_size=4, sampler=sampler, collate_fn=self.collate)
+        return data.DataLoader(dataset, batch_size=4, collate_fn=self.collate)
 
     def train_dataloader(self):
         return self.loader(8)
@@ -185,7 +185,7 @@ def stream():
 
     class Model(Net):
         def train_dataloader(self):
-            return data.DataLoader(Rows(self.global_rank), 4)
+            return data.DataLoader(Rows(self.global_rank), batch_size=4)
 
     return Model(), {"val_check_interval": 3}
 
