@@ -11,7 +11,7 @@ packages=(dataset-fashion-mnist libopenmpi-dev git chromium
   slurmctld slurmd slurm-client munge iproute2 openmpi-bin)
 targets=(all)
 if $slow; then
-  packages+=(debootstrap)
+  packages+=(debootstrap python3-dev "${debian_build_packages[@]}") # pip builds with Debian's.
   targets+=(benchmarks)
 else
   pytest_arguments=(-m "not slow" "${pytest_arguments[@]}")
