@@ -1,6 +1,7 @@
 """Python's values between the ranks of a job."""
 
 import pickle
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import torch.distributed as dist
 from .native import engine
 
 T = TypeVar("T")
+_events: Counter[str] = Counter()
 
 
 class Collectives:
@@ -24,6 +26,13 @@ class Collectives:
     def barrier(self, name: str) -> None:
         if self.job is not None:
             self.job.barrier(name)
+
+    def follow_rank_0(self, event: str) -> None:
+        """Rank 0 returns at once, and any other that calls this waits until rank 0 has."""
+        if self.job is not None:
+            _events[event] += 1
+            key = f"{event} ({_events[event]})"
+            self.job.put(key, b"") if self.rank == 0 else self.job.get(key)
 
     def broadcast(self, name: str, value: T, root: int = 0) -> T:
         if self.job is None:

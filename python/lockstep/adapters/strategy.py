@@ -190,6 +190,7 @@ class _OnEngine:
         if self.session is not None:
             self.session.lightning_files.before_writing(str(filepath))
         names.strategies.Strategy.save_checkpoint(self, checkpoint, filepath, storage_options)
+        self.ranks.follow_rank_0(f"saved {filepath} at step {self.lightning_module.global_step}")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**names.strategies.Strategy.__getstate__(self), "session": None, "sharded": None}
@@ -246,7 +247,8 @@ class Ranks(_OnEngine, names.DDPStrategy):  # type: ignore[misc]
         pass
 
     def barrier(self, name: str | None = None, *_: Any, **__: Any) -> None:
-        self.ranks.barrier(f"barrier({name or ''})")
+        if name != "Trainer.save_checkpoint":  # Rank 0 may save by itself.
+            self.ranks.barrier(f"barrier({name or ''})")
 
     def broadcast(self, obj: Any, src: int = 0) -> Any:
         return self.ranks.broadcast("broadcast()", obj, src)

@@ -56,7 +56,10 @@ bool FitSaver::undo_if_interrupted(const std::function<bool()>& validate) {
     model = clone_all(std::move(model));
     state = clone_all(std::move(state));
   }
+  // A guest leaves eval mode in a hook that an interrupted validation does not reach.
+  const Modes modes = parts_.model.is_guest() ? parts_.model.modes() : Modes{};
   if (validate()) return true;
+  if (!modes.empty()) parts_.model.set_modes(modes);
   optimizers_.agreement().check();
   assign_state(state_of(parts_.model), model);
   if (may_be_saved) state_before_validation_ = std::move(state);

@@ -107,9 +107,9 @@ def test_a_script_that_is_killed_with_its_ranks(unbroken):
     words = [*SAVING, "--devices", 2, "--run-dir", "run", STATEFUL]
     chance, last = random.Random(2), Path("run/checkpoints/last")
     for _ in range(3):
-        before = last.exists() and last.read_text()
+        before = last.exists() and last.readlink()
         with Job(*words, 0.02, env=WITH_MODULES):
-            wait_until(lambda: last.exists() and last.read_text() != before)  # noqa: B023
+            wait_until(lambda: last.exists() and last.readlink() != before)  # noqa: B023
             time.sleep(chance.uniform(0, 2))
     run(*words, env=WITH_MODULES).expect(0)
     assert_same_run("run", unbroken)

@@ -142,7 +142,7 @@ def test_a_second_live_job_is_refused():
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(capfd):
     assert (start("whole"), start("run", stop_at(17))) == (0, 143)
-    newest = Path("run/checkpoints", Path("run/checkpoints/last").read_text().strip())
+    newest = Path("run/checkpoints/last").resolve()
     file = newest / "model.safetensors"
     file.write_bytes(file.read_bytes()[:-9])
     assert start("run") == 0
@@ -236,7 +236,7 @@ def test_a_ckpt_of_either_trainer_resumes_under_the_other(first):
 
 
 def test_the_programs_commands_work_on_the_run_directory():
-    one = fit_stateful("run", devices=2)
+    one = fit_stateful("run", devices=2, max_epochs=2)
     assert one.run_dir == Path("run").absolute()
     torch.testing.assert_close(load_file("run/model.safetensors"), one.model.state_dict())
     assert "finished" in run(LOCKSTEP, "status", "run").expect(0).out
