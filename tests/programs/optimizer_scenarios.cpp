@@ -97,10 +97,26 @@ void irregular(Trainer& trainer, const Knobs&) {
   save_weights(net, c10::str("rank", trainer.global_rank(), ".safetensors"));
 }
 
+/// Its first layer is frozen until the second epoch.
+struct Thawing : Net {
+  Thawing() { hidden->weight.requires_grad_(false); }
+  void on_train_epoch_start() override {
+    if (trainer().current_epoch() == 1) hidden->weight.requires_grad_(true);
+  }
+  Optimization configure_optimizers() override { return Adam{.lr = 0.01, .weight_decay = 0.1}; }
+};
+
+void thawing(Trainer& trainer, const Knobs&) {
+  Thawing net;
+  if (trainer.is_global_zero()) save_weights(net, "first.safetensors");
+  auto data = regression_data(24);
+  trainer.fit(net, data);
+}
+
 }  // namespace
 
 Scenarios optimizer_scenarios() {
-  return {{"given-gradients", given_gradients}, {"irregular", irregular}};
+  return {{"given-gradients", given_gradients}, {"irregular", irregular}, {"thawing", thawing}};
 }
 
 }  // namespace scenario

@@ -189,7 +189,6 @@ class EvaluationLoop(_Reading, names.EvaluationLoop):  # type: ignore[misc]
         trainer._logger_connector.on_epoch_end()
 
 
-
 class PredictionLoop(_Reading, names.PredictionLoop):  # type: ignore[misc]
     def setup_data(self) -> None:
         data.set_up(self, super().setup_data)
@@ -250,4 +249,3 @@ class PredictionLoop(_Reading, names.PredictionLoop):  # type: ignore[misc]
             if on_epoch:
                 self.epoch_batch_indices[dataloader_idx].append(self._indices)
         return on_epoch
-

@@ -192,11 +192,12 @@ class Launch:
 
     def _forget_earlier_fits(self) -> bool:
         """A notebook's cell that is run again means the same run, and not a further fit."""
-        is_again = (
-            origin.is_interactive() and self.run_dir is None and self.options["run_dir"] is not None
-        )
-        if is_again:
-            process.fits_done.pop(Path(self.options["run_dir"]).absolute(), None)
+        if self.options["run_dir"] is None:
+            return False
+        directory = Path(self.options["run_dir"]).absolute()
+        is_again = (origin.is_interactive() and self.run_dir is None) or not directory.exists()
+        if is_again and process.joined is None:
+            process.fits_done.pop(directory, None)
         return is_again
 
     def _choose_directory(

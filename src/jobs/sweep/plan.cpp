@@ -185,8 +185,14 @@ bool Plan::has_secrets(std::size_t trial) const {
 std::vector<std::string> Plan::command_for(std::size_t trial, std::vector<std::string> program,
                                            const Path& run_dir) const {
   for (std::string& word : arguments(trial)) program.push_back(std::move(word));
-  program.insert(program.end(), {"--run-dir", run_dir.string()});
+  add_trainer_flag(program, "--run-dir", run_dir.string());
   return program;
+}
+
+void add_trainer_flag(std::vector<std::string>& command, const std::string& flag,
+                      const std::string& value) {
+  const auto launch = std::ranges::search(command, std::vector<std::string>{"-m", "lockstep"});
+  command.insert(launch.end(), {flag, value});
 }
 
 bool is_sweep_directory(const Path& directory) {

@@ -59,6 +59,10 @@ struct Plan {
                                                      const Path& run_dir) const;
 };
 
+/// At the end or, for `python -m lockstep`, before the script.
+void add_trainer_flag(std::vector<std::string>& command, const std::string& flag,
+                      const std::string& value);
+
 [[nodiscard]] bool is_sweep_directory(const Path& directory);
 
 /// Throws UsageError if there is no sweep.json, or it is damaged or of a later format.

@@ -192,3 +192,19 @@ def test_unused_frozen_tied_and_sparse_parameters(flags):
     assert all(last[name].equal(first[name]) for name in ("unused.weight", "frozen.weight"))
     if flags:
         torch.testing.assert_close(load_file("rank1.safetensors"), last, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("flags", ["", "--devices 2", "--devices 2 --strategy zero2"])
+def test_a_layer_that_is_unfrozen_later(flags):
+    for steps in (4, 9, 18):  # Each start resumes the last.
+        play("thawing", f"--shuffle false --max-epochs -1 --max-steps {steps} {flags}").expect(0)
+    p = {name: nn.Parameter(tensor) for name, tensor in load_file("first.safetensors").items()}
+    optimizer = optim.Adam(p.values(), 0.01, weight_decay=0.1)
+    inputs, targets = regression_rows(24)
+    for step, (x, target) in enumerate([*zip(inputs.split(4), targets.split(4), strict=True)] * 3):
+        p["hidden.weight"].requires_grad_(step >= 6)
+        y = F.linear(x, p["hidden.weight"], p["hidden.bias"]).tanh()
+        optimizer.zero_grad()
+        F.mse_loss(F.linear(y, p["head.weight"], p["head.bias"]), target).backward()
+        optimizer.step()
+    assert_weights(p)

@@ -161,7 +161,7 @@ std::string reproducing_command(const Plan& plan, const Trial& trial, Secrets se
     return word == "--seed" || word.starts_with("--seed=");
   };
   if (trial.seed && std::ranges::none_of(words, sets_seed)) {
-    words.insert(words.end(), {"--seed", std::to_string(*trial.seed)});
+    add_trainer_flag(words, "--seed", std::to_string(*trial.seed));
   }
   std::string line =
       jobs::shell_line(secrets == Secrets::kMasked ? redact_command_line(words) : words);
