@@ -47,8 +47,9 @@ def as_user(environment, *command, env=None):
     """Runs it in the virtual environment, with the checkout and its environments out of sight."""
     require(os.geteuid() == 0, "root")
     hiding = ["unshare", "--mount", "sh", "-ec", HIDING, "sh", BUILD, ROOT, CACHE, "--"]
-    variables = {"PATH": f"{environment}/bin:/usr/bin:/bin", "PYTHONPATH": ""} | (env or {})
-    return run(*hiding, *command, env=variables, timeout=3600)
+    variables = {"PATH": f"{environment}/bin:/usr/bin:/bin", "PYTHONPATH": ""}
+    variables["PYTHONDONTWRITEBYTECODE"] = ""  # Or each rank would compile torch's modules again.
+    return run(*hiding, *command, env=variables | (env or {}), timeout=3600)
 
 
 def check_that_it_trains(environment, env=None):
@@ -95,7 +96,11 @@ def old(home, wheel):
 
 @pytest.fixture(scope="module")
 def newest(home):
-    return make_environment(home / "newest", "torch", "scikit-build-core", "cuda-toolkit[crt,cccl]")
+    # Resolved together, the newest cuda-toolkit would win and choose an old torch.
+    environment = make_environment(home / "newest", "torch", "numpy")
+    building = ["scikit-build-core", "cuda-toolkit[crt,cccl]"]
+    as_user(environment, "pip", "install", *building).expect(0)
+    return environment
 
 
 def test_the_wheel_is_small_and_leaves_out_torch_and_libheif(wheel):
@@ -133,9 +138,7 @@ def test_another_torch_is_refused_in_one_sentence(newest, wheel):
     env = install_apart(newest, wheel)
     for command in (["python", "-m", "lockstep", "--help"], ["lockstep", "--help"]):
         message = as_user(newest, *command, env=env).expect(1).err.splitlines()[-1]
-        assert re.search(
-            rf"this lockstep was built for torch {OLD}, but torch \S+ is inst", message
-        )
+        assert f"this lockstep was built for torch {OLD}, but torch 2." in message
 
 
 def test_an_isolated_build_names_the_flag(newest, git_url):
