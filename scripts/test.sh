@@ -21,7 +21,10 @@ use_test_environments() {
   use_peers
   use_tracking_peers
   use_azure_peers
-  if $slow; then use_horovod; fi
+  if $slow; then
+    use_horovod
+    use_lightning_projects
+  fi
 }
 
 install_for_tests() {
@@ -49,5 +52,7 @@ ctest --test-dir "$build_dir" --parallel 2 --output-on-failure --no-tests=error
 say "Running the end-to-end tests"
 cd "$root"
 export LOCKSTEP_AZURE_PYTHON=$azure_python LOCKSTEP_HOROVOD_BIN=${horovod:-absent}
+export LOCKSTEP_PROJECTS_PYTHON=${projects_python:-absent}
+export LOCKSTEP_OLDEST_LIGHTNING_PYTHON=${oldest_lightning_python:-absent}
 LOCKSTEP_BUILD_DIR=$build_dir LOCKSTEP_TRACKING_PYTHON=$tracking_python PATH=$peers:$PATH \
   "$peers/pytest" -n 2 --dist loadfile "${pytest_arguments[@]}"

@@ -105,6 +105,23 @@ use_azure_peers() {
   azure_python=$cache/azure-env/bin/python
 }
 
+# Adds what FILE lists to the peers' packages, in an environment of its own.
+pip_install_over_peers() {
+  [[ -x $1/bin/pip ]] || "$peers/python" -m venv --system-site-packages "$1" || return
+  pip_install "$@"
+}
+
+# Sets $projects_python to a Python with libraries that are built on Lightning, and
+# $oldest_lightning_python to one with its oldest supported release. Call use_peers first.
+use_lightning_projects() {
+  local name
+  for name in projects oldest-lightning; do
+    keep_up_to_date pip_install_over_peers "$cache/$name-env" "$root/scripts/requirements/$name.txt"
+  done
+  projects_python=$cache/projects-env/bin/python
+  oldest_lightning_python=$cache/oldest-lightning-env/bin/python
+}
+
 # Sets $horovod to the bin directory with horovodrun. PyPI has no build of it.
 use_horovod() {
   horovod=$cache/horovod-env/bin

@@ -21,6 +21,9 @@ class Tunable(Net):
     def train_dataloader(self):
         return loader(64, self.batch_size)
 
+    def val_dataloader(self):
+        return loader(8, 4)
+
     def configure_optimizers(self):
         optimizer = super().configure_optimizers()
         optimizer.param_groups[0]["lr"] = self.lr

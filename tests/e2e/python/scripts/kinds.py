@@ -144,12 +144,13 @@ def adversarial():
 
         def training_step(self, batch, batch_idx):
             for optimizer, sign in zip(self.optimizers(), (-0.1, 1), strict=True):
-                with self.toggled_optimizer(optimizer):
-                    optimizer.zero_grad()
-                    loss = self.loss(batch)
-                    self.manual_backward(sign * loss)
-                    self.clip_gradients(optimizer, 0.5)
-                    optimizer.step()
+                self.toggle_optimizer(optimizer)
+                optimizer.zero_grad()
+                loss = self.loss(batch)
+                self.manual_backward(sign * loss)
+                self.clip_gradients(optimizer, 0.5)
+                optimizer.step()
+                self.untoggle_optimizer(optimizer)
             self.log("loss", loss, sync_dist=True)
 
         def configure_optimizers(self):
