@@ -6,7 +6,9 @@ import datetime
 import io
 import pathlib
 import pickle
+import pkgutil
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ _PLAIN_DATA: list[Any] = [
     np.dtype,
     np.zeros(0).__reduce__()[0],
     np.float64(0).__reduce__()[0],
-    *{type(np.dtype(code)) for code in "?bhilBHILefdU"},
+    *{type(np.dtype(code)) for code in "?bhilBHILefdFDUSOMm"},
 ]
 
 
@@ -40,11 +42,18 @@ def dump(value: object) -> bytes:
     return stream.getvalue()
 
 
-def load(content: bytes) -> Any:
+def classes_in(value: object) -> list[Any]:
+    """Those that a checkpoint of `value` would name, with the functions that rebuild them."""
+    found = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(dump(value)))
+    return [(pkgutil.resolve_name(name), name) for name in found]
+
+
+def load(content: bytes, classes: Iterable[Any] = ()) -> Any:
     # Leaving the context would withdraw what the program itself has allowed too.
     allowed = torch.serialization.get_safe_globals()
+    added = [one for one in (*_PLAIN_DATA, *classes) if one not in allowed]
     try:
-        with torch.serialization.safe_globals([one for one in _PLAIN_DATA if one not in allowed]):
+        with torch.serialization.safe_globals(added):
             return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL (\S+)|but got (<class .*?>)", str(error))

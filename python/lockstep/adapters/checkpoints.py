@@ -1,5 +1,6 @@
 """lockstep's checkpoints of a Lightning fit: Lightning's dictionary, and what that leaves out."""
 
+import contextlib
 import copy
 import functools
 import json
@@ -20,9 +21,10 @@ if TYPE_CHECKING:
 
 Files = dict[str, dict[str, torch.Tensor]]
 
-_STATE = "python"
+_LIGHTNINGS, _OWN = "python/lightning", "python/lockstep"
 _OPTIMIZER = "optimizer/"
 _HPARAMS = ("hyper_parameters", "hparams_name", "hparams_type")
+_NOT_READY = (AttributeError, LookupError)  # From a hook that expects training to have begun.
 _SHOWN = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 
 
@@ -43,14 +45,47 @@ def _take_out_optimizers(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
     return tensors
 
 
-def unpack(files: Files, trainer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Lightning's dictionary, and lockstep's."""
-    if _STATE not in files["state"]:
+def _dictionary(trainer: Any, weights: dict[str, Any]) -> dict[str, Any]:
+    """Lightning's, without what the program or the engine gives a resume."""
+    copied = functools.partial(copy.copy, weights)  # Unlike dict.copy, it keeps their versions.
+    with replaced(trainer.strategy, "lightning_module_state_dict", copied):
+        checkpoint: dict[str, Any] = trainer._checkpoint_connector.dump_checkpoint(False)
+    for key in _HPARAMS:
+        checkpoint.pop(key, None)
+        checkpoint.pop(f"datamodule_{key}", None)
+    of_loop = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
+    of_loop.pop("combined_loader", None)
+    return checkpoint
+
+
+def _load_dictionary(content: bytes, trainer: Any) -> Any:
+    """Besides plain data, it may hold only such objects as this program would save itself."""
+    with contextlib.suppress(UsageError):
+        return serialization.load(content)
+    classes = []
+    with contextlib.suppress(*_NOT_READY):
+        with replaced(trainer.strategy, "optimizer_state", lambda _optimizer: {}):
+            own = _dictionary(trainer, trainer.lightning_module.state_dict())
+        weights = own.pop("state_dict", {})
+        extras = [one for one in weights.values() if not isinstance(one, torch.Tensor)]
+        classes = serialization.classes_in([own, extras])
+    return serialization.load(content, classes)
+
+
+def _own_part(files: Files) -> dict[str, Any]:
+    if _OWN not in files["state"]:
         raise UsageError(
             "that checkpoint is of a C++ program",
             "choose a new run_dir; init_weights carries the weights over",
         )
-    checkpoint, own = serialization.load(serialization.from_tensor(files["state"][_STATE]))
+    return dict(serialization.load(serialization.from_tensor(files["state"][_OWN])))
+
+
+def unpack(files: Files, trainer: Any) -> dict[str, Any]:
+    """Lightning's dictionary."""
+    own = _own_part(files)
+    content = serialization.from_tensor(files["state"][_LIGHTNINGS])
+    checkpoint: dict[str, Any] = _load_dictionary(content, trainer)
     for name in own["in_model_file"]:
         checkpoint["state_dict"][name] = files["model"][name]
     for number, optimizer in enumerate(checkpoint.get("optimizer_states", ())):
@@ -60,7 +95,7 @@ def unpack(files: Files, trainer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     for owner in (trainer.lightning_module, trainer.datamodule):
         if owner is not None and owner.hparams:
             checkpoint[owner.CHECKPOINT_HYPER_PARAMS_KEY] = dict(owner.hparams)
-    return checkpoint, own
+    return checkpoint
 
 
 class Checkpoints:
@@ -70,7 +105,7 @@ class Checkpoints:
         self._trainer = trainer
         self._session = session
         self.files = files
-        self.own: dict[str, Any] = unpack(files, trainer)[1] if files else {}
+        self.own: dict[str, Any] = _own_part(files) if files else {}
         self._settings: dict[str, Any] = {}
         self._is_accepted = False
 
@@ -142,16 +177,7 @@ class Checkpoints:
         """Collective."""
         trainer, tensors, ranks = self._trainer, self._session.tensors, self._session.ranks
         weights = trainer.lightning_module.state_dict()
-        with replaced(
-            trainer.strategy, "lightning_module_state_dict", functools.partial(copy.copy, weights)
-        ):
-            checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
-        for key in _HPARAMS:
-            checkpoint.pop(key, None)
-            checkpoint.pop(f"datamodule_{key}", None)
-        checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {}).pop(
-            "combined_loader", None
-        )
+        checkpoint = _dictionary(trainer, weights)
         saved = checkpoint.get("state_dict", {})
         in_model_file = [
             name
@@ -193,25 +219,20 @@ class Checkpoints:
         if ranks.rank != 0:
             return {}
         state = {_OPTIMIZER + name: one for name, one in of_optimizers.items()}
-        return {**state, _STATE: serialization.to_tensor(serialization.dump((checkpoint, own)))}
+        for name, part in ((_LIGHTNINGS, checkpoint), (_OWN, own)):
+            state[name] = serialization.to_tensor(serialization.dump(part))
+        return state
 
     def try_out(self, training: "Training") -> bool:
         """Collective. Throws now what a resume would. False if the hooks cannot save as yet."""
         try:
             state = self.save(training)
-        except UsageError:
-            raise
-        except (AttributeError, KeyError, IndexError):
+        except _NOT_READY:
             return False
         if state:
-            _, own = serialization.load(serialization.from_tensor(state[_STATE]))
-            serialization.load(own["ranks"][0])
+            serialization.load(_own_part({"state": state})["ranks"][0])
+            _load_dictionary(serialization.from_tensor(state[_LIGHTNINGS]), self._trainer)
         return True
-
-    def lightning_checkpoint(self) -> dict[str, Any]:
-        assert self.files is not None
-        checkpoint, _ = unpack(self.files, self._trainer)
-        return checkpoint
 
     def has_same_groups(self) -> bool:
         counts = [
@@ -257,7 +278,8 @@ class Checkpoints:
             self._session.ranks,
         )
         connector, module = trainer._checkpoint_connector, trainer.lightning_module
-        checkpoint = self.lightning_checkpoint()
+        assert self.files is not None
+        checkpoint = unpack(self.files, trainer)
         self._is_accepted = True
         self._take_changes(checkpoint)
         if not self.has_same_groups():
@@ -321,7 +343,7 @@ class CheckpointConnector(names.CheckpointConnector):  # type: ignore[misc]
         if files is None:
             super()._restore_modules_and_callbacks(checkpoint_path, *arguments, **options)
             return
-        self._loaded_checkpoint, _ = unpack(files, self.trainer)
+        self._loaded_checkpoint = unpack(files, self.trainer)
         try:
             self.restore_model()
         except RuntimeError as error:

@@ -247,3 +247,32 @@ def test_the_programs_commands_work_on_the_run_directory():
     again = Stateful()
     trainer(init_weights="weights.pt").validate(again, loader(4, 4), verbose=False)
     assert_same_weights(again, one.model, 0)
+
+
+class Vocabulary:
+    def __init__(self):
+        self.words = []
+
+
+def test_a_checkpoint_may_hold_only_such_objects_as_the_program_saves():
+    class Model(Net):
+        vocabulary = None
+
+        def on_train_batch_end(self, *_):
+            self.vocabulary.words.append(self.global_step)
+
+        def on_save_checkpoint(self, checkpoint):
+            checkpoint["vocabulary"] = self.vocabulary
+
+        def on_load_checkpoint(self, checkpoint):
+            self.vocabulary = checkpoint["vocabulary"]
+
+    def fit(vocabulary, *callbacks):
+        model = Model()
+        model.vocabulary = vocabulary
+        return fitted(model, loader(24, 4), run_dir="run", max_epochs=1, callbacks=list(callbacks))
+
+    assert Child(lambda: fit(Vocabulary(), stop_at(2))).wait() == 143
+    with pytest.raises(lockstep.UsageError, match="Vocabulary"):
+        fit(None)
+    assert fit(Vocabulary()).vocabulary.words == [1, 2, 3, 4, 5, 6]
