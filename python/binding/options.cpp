@@ -6,8 +6,9 @@
 #include "base/text.h"
 #include "binding/python.h"
 #include "options/flag.h"
+#include "options/help.h"
 #include "options/trainer_flags.h"
-#include "run/directory/earlier_start.h"
+#include "run/files/summary.h"
 #include "train/api/resolve.h"
 #include "train/runtime/job_identity.h"
 #include "train/runtime/placement.h"
@@ -18,19 +19,33 @@ namespace {
 
 using GivenFlags = std::map<std::string, options::Flag::Value>;
 
+void show_help(TrainerOptions& trainer, Flags& own, const std::set<std::string>& refused) {
+  options::FlagList flags = options::all_flags(trainer, &own);
+  std::erase_if(flags, [&](const options::Flag& flag) { return refused.contains(flag.name); });
+  std::ranges::find(flags, "deterministic", &options::Flag::name)->help =
+      "With --global-batch-size, the same bits on any number of ranks";
+  console::info(options::format_help("python -m lockstep [FLAGS] SCRIPT [ARGUMENTS]",
+                                     options::FlagSet::of(own).description, flags));
+}
+
 /// For `python -m lockstep`. Nothing if --help or --version was answered.
-std::optional<GivenFlags> parse_flags(const std::vector<std::string>& arguments, bool is_quiet) {
+std::optional<GivenFlags> parse_flags(const std::vector<std::string>& arguments, bool is_quiet,
+                                      const std::set<std::string>& refused) {
   std::string blocks;
   std::string overfit;
   Path root;
   Flags own(
-      "Runs SCRIPT [ARGUMENTS], or -m MODULE [ARGUMENTS], which follows the flags, with "
-      "lockstep's\n"
-      "Trainer in place of Lightning's. These flags beat the arguments that the script gives it.");
+      "Runs the script, or -m MODULE, with lockstep's Trainer in place of Lightning's. These\n"
+      "flags beat the script's arguments; where neither is given, Lightning's default holds.");
   own.add("sharded-blocks", blocks, "A comma list of the module classes that fsdp divides");
   own.add("overfit-batches", overfit, "Train and validate on this many batches, or this fraction");
   own.add("default-root-dir", root, "Where Lightning's own loggers and checkpoints go");
   TrainerOptions trainer;
+  if (std::ranges::any_of(arguments,
+                          [](const auto& one) { return one == "--help" || one == "-h"; })) {
+    show_help(trainer, own, refused);
+    return std::nullopt;
+  }
   if (parse_command_line("python -m lockstep", arguments, trainer, own) ==
       ParseOutcome::kAnswered) {
     return std::nullopt;
@@ -61,8 +76,8 @@ LaunchPlan plan_ranks(const Options& options, const Environment& env) {
   return plan;
 }
 
-std::optional<std::int64_t> stored_seed(const Path& run_dir) {
-  return parse_int(read_earlier_start(run_dir, {}).values["seed"]);
+std::optional<std::int64_t> stored_script_seed(const Path& run_dir) {
+  return parse_int(read_hparams(run_dir)["script-seed"]);
 }
 
 void bind_place(py::module_& module) {
@@ -103,7 +118,7 @@ LaunchPlan Options::plan(const Environment& env) const {
 
 void bind_options(py::module_& module) {
   module.def("parse_flags", parse_flags);
-  module.def("stored_seed", stored_seed);
+  module.def("stored_script_seed", stored_script_seed);
   module.def("supervised_variables", supervised_variable_names);
   bind_place(module);
   py::class_<Options>(module, "Options")

@@ -11,7 +11,7 @@ from . import origin, seeding
 from . import process as process  # Its reporter turns a UsageError into a message and status 2.
 from .errors import UsageError
 from .native import engine
-from .options import Options, arguments_of_flags
+from .options import Options, arguments_of_flags, parse_flags
 from .packages import TrainerReplacer
 
 _SEED_VARIABLE = "LOCKSTEP_SCRIPT_SEED"
@@ -41,7 +41,7 @@ def _is_complete(flags: list[str]) -> bool:
     if {"--help", "-h", "--version"} & set(flags):
         return True
     try:
-        engine.parse_flags(flags, True)
+        parse_flags(flags, is_quiet=True)
     except UsageError:
         return False
     return True
@@ -49,7 +49,7 @@ def _is_complete(flags: list[str]) -> bool:
 
 def first_seed(flags: Options, place: engine.Place) -> int:
     """For what the script makes before its Trainer: alike on all ranks, and at every start."""
-    stored = engine.stored_seed(flags["run_dir"]) if flags["run_dir"] else None
+    stored = engine.stored_script_seed(flags["run_dir"]) if flags["run_dir"] else None
     for seed in (flags["seed"], os.environ.get(_SEED_VARIABLE), stored):
         if seed is not None:
             return int(seed)
@@ -72,7 +72,7 @@ def run_script(script: list[str]) -> None:
 
 def main() -> None:
     flags, script = split(sys.argv[1:])
-    given = engine.parse_flags(flags, "LOCKSTEP_RANK" in os.environ)
+    given = parse_flags(flags, is_quiet="LOCKSTEP_RANK" in os.environ)
     if given is None:
         return
     if script in ([], ["-m"]):
@@ -86,6 +86,7 @@ def main() -> None:
     if place.scheduler_job:  # A warning of the time limit must wait for the Trainer's handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGUSR2])
     seed = first_seed(Options(arguments), place)
+    origin.script_seed = seed
     origin.passed_on = {_SEED_VARIABLE: str(seed)}
     os.environ.pop(_SEED_VARIABLE, None)
     seeding.seed_script(seed)

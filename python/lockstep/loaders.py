@@ -6,11 +6,13 @@ import hashlib
 import itertools
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils import data
+from torch.utils._pytree import tree_leaves
 
 from .errors import Error
 from .native import engine
@@ -249,19 +251,25 @@ class IndexedLoader:
         self._first, self._rest = [], None
 
 
-def read_stream(loader: Iterable[Any], seed: int, epoch: int, first: int = 0) -> Iterator[Loaded]:
-    """Any iterable, from where it stands, which is batch `first`.
-
-    All ranks draw the same numbers, since it may shuffle before it takes its share.
-    """
-    seed_all(engine.derive_seed(seed, Use.LOADING, epoch, first))
+def read_stream(
+    loader: Iterable[Any], seed: int, epoch: int, first: int = 0, *, salt: int = 0
+) -> Generator[Loaded, None, None]:
+    """Any iterable, from where it stands, which is batch `first`."""
+    seed_all(engine.derive_seed(seed, Use.LOADING, epoch, salt << 40 | first))
     with bound_workers(loader):
         batches = iter(loader)
         head = list(itertools.islice(batches, 1))
     for number, batch in enumerate(itertools.chain(head, batches) if head else (), first + 1):
         head.clear()
         yield Loaded(batch)
-        seed_all(engine.derive_seed(seed, Use.LOADING, epoch, number))
+        seed_all(engine.derive_seed(seed, Use.LOADING, epoch, salt << 40 | number))
+
+
+def fingerprint(batch: object) -> str:
+    """Equal for equal batches, and hardly ever for others."""
+    arrays = [one for one in tree_leaves(batch) if isinstance(one, torch.Tensor | np.ndarray)]
+    seen = [one.reshape(-1)[:4096].tolist() for one in arrays] if arrays else batch
+    return hashlib.sha256(repr(seen).encode(errors="replace")).hexdigest()
 
 
 def describe_dataset(dataset: object) -> str:

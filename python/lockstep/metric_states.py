@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torchmetrics import Metric
+from torchmetrics.utilities.data import dim_zero_cat
 
+from .collectives import Collectives
 from .errors import UsageError
 
 State = dict[str, Any]
@@ -57,3 +59,21 @@ def combine(metric: Metric, name: str, states: Sequence[State]) -> State:
                 "resume on no fewer ranks, or from a checkpoint at an epoch's end",
             )
     return combined
+
+
+def fill_empty_lists(metrics: dict[str, Metric], ranks: Collectives) -> None:
+    """Collective. A Metric cannot gather a list that is empty on some rank, which had no batch."""
+    lists = {
+        (name, key): values
+        for name, metric in metrics.items()
+        for key, values in metric.metric_state.items()
+        if isinstance(values, list) and metric._reductions[key] is dim_zero_cat
+    }
+    mine = {place: (one[0].shape[1:], one[0].dtype) for place, one in lists.items() if one}
+    for theirs in ranks.all_gather("comparing the ranks' Metrics", mine):
+        for place in theirs.keys() & lists.keys():
+            if not lists[place]:
+                shape, dtype = theirs[place]
+                lists[place].append(
+                    torch.empty(0, *shape, dtype=dtype, device=metrics[place[0]].device)
+                )

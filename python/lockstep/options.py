@@ -39,6 +39,11 @@ def _as_limit(text: str) -> int | float:
         ) from None
 
 
+def parse_flags(words: list[str], *, is_quiet: bool) -> dict[str, Any] | None:
+    """None if --help or --version was answered."""
+    return engine.parse_flags(words, is_quiet, set(_OF_LOADERS))
+
+
 def arguments_of_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The Trainer's arguments that the flags of `python -m lockstep` stand for."""
     for flag in flags.keys() & _OF_LOADERS.keys():

@@ -11,6 +11,9 @@ directory = ""
 flags: dict[str, bool | int | float | str | None] = {}
 """Those of `python -m lockstep`, by name."""
 
+script_seed: int | None = None
+"""With which `python -m lockstep` began. The script may go on to set the run's own."""
+
 passed_on: dict[str, str] = {}
 """Variables for the ranks that run the script again."""
 

@@ -48,13 +48,18 @@ def classes_in(value: object) -> list[Any]:
     return [(pkgutil.resolve_name(name), name) for name in found]
 
 
-def load(content: bytes, classes: Iterable[Any] = ()) -> Any:
+def load(content: bytes, classes: Iterable[Any] = (), *, gpu: torch.device | None = None) -> Any:
+    """Tensors that were on any GPU go to `gpu`, or else to the CPU."""
+
+    def place(storage: Any, origin: str) -> Any:
+        return storage if gpu is None or origin == "cpu" else storage.to(device=gpu)
+
     # Leaving the context would withdraw what the program itself has allowed too.
     allowed = torch.serialization.get_safe_globals()
     added = [one for one in (*_PLAIN_DATA, *classes) if one not in allowed]
     try:
         with torch.serialization.safe_globals(added):
-            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+            return torch.load(io.BytesIO(content), map_location=place, weights_only=True)
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL (\S+)|but got (<class .*?>)", str(error))
         name = (found[1] or found[2]) if found else "an object"

@@ -12,6 +12,7 @@ from .. import metric_states, optimizers, serialization
 from ..errors import UsageError
 from ..native import engine
 from ..replacing import replaced
+from . import data, progress
 from . import lightning_names as names
 from .lightning_names import pl
 
@@ -190,6 +191,7 @@ class Checkpoints:
         mine = {
             "metrics": {name: metric_states.read(one) for name, one in tensors.metrics().items()},
             "loaders": training.data.states(),
+            "outputs": training.outputs.state(),
         }
         name_of = {one: name for name, one in tensors.parameters()}
         keeps_gradients = training.optimization.is_manual or training.optimization.keeps_gradients
@@ -212,6 +214,8 @@ class Checkpoints:
                 name: one.detach() for name, one in tensors.outside_parameters()
             },
             "unsaved_buffers": tensors.unsaved_buffers(),
+            "reloaded": data.reload_epochs(trainer),
+            "optimizers": [type(one).__name__ for one in trainer.optimizers],
             "accumulation": trainer.accumulate_grad_batches,
             "stop": self._reasons_to_stop() if trainer.should_stop else None,
             "files": self._session.lightning_files.state(),
@@ -238,7 +242,9 @@ class Checkpoints:
         counts = [
             [len(group["params"]) for group in one.param_groups] for one in self._trainer.optimizers
         ]
-        return counts == [list(map(len, groups)) for groups in self.own["groups"]]
+        kinds = [type(one).__name__ for one in self._trainer.optimizers]
+        saved = [list(map(len, groups)) for groups in self.own["groups"]]
+        return (kinds, counts) == (self.own["optimizers"], saved)
 
     def can_load_optimizers(self) -> bool:
         """Changed ones have still to be refused, or accepted, by the engine."""
@@ -247,13 +253,24 @@ class Checkpoints:
         )
 
     def _regroup(self) -> None:
-        """For parameters that a hook of an earlier epoch gave to the optimizer."""
+        """For what a hook of an earlier epoch did to the optimizers."""
         by_name = dict(self._session.tensors.parameters())
-        for optimizer, groups in zip(self._trainer.optimizers, self.own["groups"], strict=True):
-            optimizer.param_groups[:] = [
-                {**optimizer.defaults, "params": [by_name[name] for name in group]}
-                for group in groups
+        made, rebuilt = self._trainer.optimizers, []
+        for index, kind in enumerate(self.own["optimizers"]):
+            groups = [
+                {"params": [by_name[name] for name in one]} for one in self.own["groups"][index]
             ]
+            if index < len(made) and type(made[index]).__name__ == kind:
+                made[index].param_groups[:] = [{**made[index].defaults, **one} for one in groups]
+                rebuilt.append(made[index])
+            elif hasattr(torch.optim, kind) and not self._trainer.lr_scheduler_configs:
+                rebuilt.append(getattr(torch.optim, kind)(groups))
+            else:
+                raise UsageError(
+                    f"the checkpoint is of a {kind}, which configure_optimizers does not make",
+                    "have it make the optimizer and schedule that the run had then",
+                )
+        self._trainer.optimizers = rebuilt
 
     def _take_changes(self, checkpoint: dict[str, Any]) -> None:
         before, now = self.own["settings"], self._settings
@@ -305,7 +322,10 @@ class Checkpoints:
             prefix, _, last = name.rpartition(".")
             module.get_submodule(prefix)._buffers[last] = buffer.to(device)
 
-        mine = [serialization.load(one) for one in own["ranks"][ranks.rank :: ranks.size]]
+        mine = [
+            serialization.load(one, gpu=device) for one in own["ranks"][ranks.rank :: ranks.size]
+        ]
+        training.outputs.load([one["outputs"] for one in mine])
         for name, metric in tensors.metrics().items():
             states = [one["metrics"][name] for one in mine if name in one["metrics"]]
             metric_states.write(
@@ -319,7 +339,8 @@ class Checkpoints:
             setattr(trainer._logger_connector, name, names.move_data_to_device(shown, device))
         trainer.accumulate_grad_batches = own["accumulation"]
         trainer.should_stop = own["stop"] == self._reasons_to_stop()
-        self._session.lightning_files.go_on_from(own["files"])
+        is_over = progress.is_over(trainer.fit_loop, self._session.call.position)
+        self._session.lightning_files.go_on_from(own["files"], is_over=is_over)
         self.own = {"settings": own["settings"]}
 
 

@@ -6,6 +6,7 @@ number of rounds: the batches of all ranks that share one `batch_idx`.
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,9 @@ from .. import loaders
 from ..collectives import Collectives
 from ..errors import UsageError
 from ..loaders import IndexedLoader, Loaded
+from ..native import engine
+from ..replacing import replaced
+from ..seeding import Use, seed_all
 from . import lightning_names as names
 
 
@@ -27,6 +31,7 @@ class Member:
         self._ranks: Collectives = trainer.strategy.ranks
         self.indexed: IndexedLoader | None = None
         self.shards_itself = True
+        self._salt: int | None = None if stage == names.RunningStage.TRAINING else 0
         if loaders.has_indices(loader):
             has_share = any(
                 isinstance(one, data.DistributedSampler) for one in loaders.samplers_of(loader)
@@ -79,9 +84,7 @@ class Member:
         """This rank's stream, from its batch `first`. With `is_there`, it has resumed by itself."""
         rank, ranks = self._ranks.rank, self._ranks.size
         if self.indexed is None:
-            batches = loaders.read_stream(
-                self.loader, self._seed, self._epoch, first if is_there else 0
-            )
+            batches = self._open_stream(first if is_there else 0)
             for _ in itertools.islice(batches, 0 if is_there else first):
                 if self._ranks.job is not None:
                     self._ranks.job.note_progress()
@@ -89,6 +92,26 @@ class Member:
         if self.shards_itself:
             return self.indexed.read(itertools.count(first), salt=rank)
         return self.indexed.read(itertools.count(first * ranks + rank, ranks))
+
+    def _open_stream(self, first: int) -> Iterator[Loaded]:
+        """Collective the first time.
+
+        All ranks draw the same numbers, since a stream may shuffle before it takes its share. One
+        that then gives them the same batch takes no share, and each rank must draw its own.
+        """
+        loader, ranks = self.loader, self._ranks
+        batches = loaders.read_stream(loader, self._seed, self._epoch, first, salt=self._salt or 0)
+        if self._salt is not None or ranks.size == 1 or self.is_stateful:
+            return batches
+        head = list(itertools.islice(batches, 1))
+        seen = ranks.all_gather("comparing the ranks' streams", loaders.fingerprint(head))
+        self._salt = ranks.rank if len(set(seen)) == 1 and not isinstance(loader, Iterator) else 0
+        if self._salt == 0:
+            return itertools.chain(head, batches)
+        batches.close()
+        if isinstance(loader, data.DataLoader):
+            loader._iterator = None  # Persistent workers would keep their seeds.
+        return self._open_stream(first)
 
     def count_of(self, loaded: Loaded) -> int:
         """A batch's samples: its indices, else its first tensor's rows, else 1."""
@@ -237,12 +260,46 @@ class DataConnector(names.data_connector._DataConnector):  # type: ignore[misc]
         return _StandIn(member, member.length and -(-member.length // a_round))
 
 
+@contextlib.contextmanager
+def _seeded(loop: Any) -> Iterator[None]:
+    """A resume makes its loaders at another moment, and they must come out the same."""
+    trainer = loop.trainer
+    session = trainer.strategy.session
+    with names.isolate_rng(include_cuda=False):
+        if session is not None and trainer.state.fn == "fit":
+            epoch = trainer.current_epoch if trainer.reload_dataloaders_every_n_epochs else 0
+            purpose = 1 if loop is trainer.fit_loop else 2
+            seed_all(engine.derive_seed(session.seed_of_setup, Use.SETUP, epoch, purpose))
+        yield
+
+
+_RELOADS = ("_last_train_dl_reload_epoch", "_last_val_dl_reload_epoch")
+
+
+def _fit_loops(trainer: Any) -> Iterator[tuple[Any, str]]:
+    return zip((trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop), _RELOADS, strict=True)
+
+
+def reload_epochs(trainer: Any) -> list[float]:
+    return [getattr(loop, name) for loop, name in _fit_loops(trainer)]
+
+
+def reload_as_in(trainer: Any, epochs: list[float]) -> None:
+    """For a resume: has the loaders made again as in the epochs in which they last were."""
+    for (loop, name), epoch in zip(_fit_loops(trainer), epochs, strict=True):
+        if trainer.reload_dataloaders_every_n_epochs and epoch >= 0:
+            setattr(loop, name, -math.inf)
+            with replaced(trainer.fit_loop.epoch_progress.current, "processed", epoch):
+                loop.setup_data()
+
+
 def set_up(loop: Any, as_lightning_does: Any) -> None:
     """Runs a loop's `setup_data`. New loaders leave `members` and `batches_a_round`."""
     connector = loop.trainer._data_connector
     outer, connector.batches_a_round = connector.batches_a_round, None
     try:
-        as_lightning_does()
+        with _seeded(loop):
+            as_lightning_does()
     finally:
         combined = loop._combined_loader
         stand_ins = (

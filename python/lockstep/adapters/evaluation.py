@@ -150,6 +150,7 @@ class EvaluationLoop(_Reading, names.EvaluationLoop):  # type: ignore[misc]
         if not self._is_under_way:
             return
         self._has_run, self._logged_outputs = False, []
+        self._results.samples_seen = 0
         self.batch_progress.reset_on_run()
         self._open("test_step" if trainer.testing else "validation_step")
         self.on_run_start()
@@ -169,6 +170,7 @@ class EvaluationLoop(_Reading, names.EvaluationLoop):  # type: ignore[misc]
             self._reader = iter(())
             self.batch_progress.is_last_batch = True
             self._has_run = not trainer.sanity_checking
+            trainer.strategy.session.tensors.even_out_metrics(trainer.strategy.ranks)
             self._results.merge_epoch(trainer.strategy.ranks)
             has_several = self._is_sequential and self.num_dataloaders > 1
             for index, (_, rounds) in enumerate(self._sequences()):
@@ -183,8 +185,16 @@ class EvaluationLoop(_Reading, names.EvaluationLoop):  # type: ignore[misc]
     def _on_evaluation_epoch_end(self) -> None:
         trainer = self.trainer
         hook = "on_test_epoch_end" if trainer.testing else "on_validation_epoch_end"
-        names.call._call_callback_hooks(trainer, hook)
-        names.call._call_lightning_module_hook(trainer, hook)
+        try:
+            names.call._call_callback_hooks(trainer, hook)
+            names.call._call_lightning_module_hook(trainer, hook)
+        except Exception as error:
+            if self._results.samples_seen == 0 and trainer.world_size > 1:
+                error.add_note(
+                    "This rank had no batch, since the loader has fewer than there are ranks. Use "
+                    "smaller batches, or allow for having no outputs."
+                )
+            raise
         self._results.merge_epoch(trainer.strategy.ranks)
         trainer._logger_connector.on_epoch_end()
 

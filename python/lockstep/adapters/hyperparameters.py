@@ -11,14 +11,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
+
+from .. import origin
+
 _MOST_CHARACTERS = 500
 _MOST_LEVELS = 8
 
 # Limits, resources and places, which scripts keep among their hyperparameters too.
 _MAY_CHANGE = re.compile(
-    r"(^|[._])((max|min|num|n)_(epochs|steps|time|workers|nodes)|epochs|workers|devices|gpus|accelerator|strategy"
-    r"|pin_memory|persistent_workers|prefetch_factor|resume\w*|(local_|node_)rank|verbose|patience"
-    r"|dir|dirpath|directory|folder|path|root|file|ckpt)$"
+    r"(^|\.)((max|min)_(epochs|steps|time)|((num|n)_)?(epochs|workers|nodes|devices|gpus)"
+    r"|accelerator|strategy|pin_memory|persistent_workers|prefetch_factor|resume\w*"
+    r"|(local|node)_rank|verbose|patience)$"
+    r"|(^|[._])(?<!name_or_)(dir|dirpath|directory|folder|path|root|file|ckpt)$"
 )
 
 
@@ -35,6 +41,11 @@ def _plain(value: object, level: int = 0) -> Any:
         return os.fspath(value)
     if isinstance(value, Sequence) and level < _MOST_LEVELS:
         return [_plain(one, level + 1) for one in value]
+    if isinstance(value, torch.Tensor | np.ndarray):
+        head = value.reshape(-1)[:1000].tolist()  # Rounded below, since processors differ.
+        return [f"{one:.4g}" if isinstance(one, float) else _plain(one) for one in head]
+    if isinstance(value, torch.nn.Module):
+        return re.sub(r" at 0x\w+|\s+", " ", repr(value))
     return getattr(value, "__name__", None) or type(value).__name__  # A repr may hold an address.
 
 
@@ -52,7 +63,9 @@ def record(module: Any, datamodule: Any) -> tuple[dict[str, str], set[str]]:
     found = dict(_flattened("", getattr(module, "hparams", {}), 0))
     for name, value in _flattened("", getattr(datamodule, "hparams", {}), 0):
         found[f"data.{name}" if name in found else name] = value
-    recorded, free = {}, set()
+    if origin.script_seed is not None:
+        found["script-seed"] = origin.script_seed
+    recorded, free = {}, {"script-seed"}
     for name, value in found.items():
         plain = _plain(value)
         plain = json.dumps(plain, default=str) if isinstance(plain, list) else plain

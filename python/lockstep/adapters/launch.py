@@ -16,6 +16,7 @@ from ..native import engine
 from ..options import Options
 from . import lightning_names as names
 from . import progress
+from .lightning_files import keep_writing
 from .lightning_names import pl
 from .session import Session
 
@@ -176,6 +177,8 @@ class Launch:
             for logger, version in zip(trainer.loggers, mail["versions"], strict=False):
                 if version is not None:
                     logger._version = version
+                    if isinstance(logger, pl.loggers.CSVLogger) and self.place.rank == 0:
+                        keep_writing(logger)
             self.run_dir, self._published, fits_done = mail["run"]
             process.fits_done.update(fits_done)
             return mail["result"]

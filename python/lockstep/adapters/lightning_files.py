@@ -30,6 +30,12 @@ def _read_rows(logger: Any) -> list[list[str]]:
         return list(csv.reader(stream))
 
 
+def keep_writing(logger: Any) -> None:
+    """Has a CSVLogger add to the file that is there."""
+    logger._experiment = _KeepingWriter(log_dir=logger.log_dir)
+    logger._experiment.metrics_keys = next(iter(_read_rows(logger)), [])
+
+
 def _place_of(logger: Any) -> list[str]:
     return (
         [type(logger).__name__, str(logger.name)]
@@ -104,7 +110,10 @@ class LightningFiles:
             "step": trainer.fit_loop.epoch_loop._batches_that_stepped,
             "leftovers": sorted(self._leftovers),
             "written": len(self._written),
-            "last_saved": [one._last_global_step_saved for one in self._model_checkpoints()],
+            "last_saved": [
+                (one._last_global_step_saved, one._last_checkpoint_saved)
+                for one in self._model_checkpoints()
+            ],
         }
 
     def keep_versions(self, state: dict[str, Any]) -> None:
@@ -123,21 +132,26 @@ class LightningFiles:
             elif not isinstance(logger._version, str) or logger._version == version:
                 logger._version, logger._experiment = version, None
                 self._continued.append((logger, saved))
-                if isinstance(logger, pl.loggers.TensorBoardLogger):
-                    logger._kwargs.setdefault("purge_step", state["step"])
-                elif self._trainer.is_global_zero:
-                    logger._experiment = _KeepingWriter(log_dir=logger.log_dir)
+                if isinstance(logger, pl.loggers.CSVLogger) and self._trainer.is_global_zero:
+                    keep_writing(logger)
 
-    def go_on_from(self, state: dict[str, Any]) -> None:
-        """Once the resume is sure to go ahead."""
+    def go_on_from(self, state: dict[str, Any], *, is_over: bool) -> None:
+        """Once the resume is sure to go ahead. Rows after one that `is_over` are another's."""
         self._leftovers.intersection_update(
             [*state["leftovers"], *self._written[state["written"] :]]
         )
-        for callback, step in zip(self._model_checkpoints(), state["last_saved"], strict=False):
-            callback._last_global_step_saved = step
-        for logger, saved in self._continued:
+        for callback, last in zip(self._model_checkpoints(), state["last_saved"], strict=False):
+            callback._last_global_step_saved, callback._last_checkpoint_saved = last
+        for logger, saved in () if is_over else self._continued:
             if isinstance(logger, pl.loggers.CSVLogger) and self._trainer.is_global_zero:
                 self._keep_rows(logger, saved["rows"])
+            elif (
+                isinstance(logger, pl.loggers.TensorBoardLogger) and logger._experiment is not None
+            ):
+                logger._experiment.close()
+                with replaced(logger, "_kwargs", {**logger._kwargs, "purge_step": state["step"]}):
+                    logger._experiment = None
+                    _ = logger.experiment  # A new event file, which withdraws the later points.
 
     def _keep_rows(self, logger: Any, count: int) -> None:
         rows = _read_rows(logger)[:count]
@@ -145,9 +159,9 @@ class LightningFiles:
         file = Path(writer.metrics_file_path)
         if not rows:
             file.unlink(missing_ok=True)
+            writer.metrics_keys = []
             return
         shorter = file.with_suffix(".partial")
         with shorter.open("w", newline="") as stream:
             csv.writer(stream).writerows(rows)
         os.replace(shorter, file)
-        writer.metrics_keys = rows[0]

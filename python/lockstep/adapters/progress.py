@@ -105,3 +105,15 @@ def limits_of(fit_loop: Any, position: engine.Position) -> tuple[Any, ...]:
         epochs,
         trainer.accumulate_grad_batches,
     )
+
+
+def is_over(fit_loop: Any, position: engine.Position) -> bool:
+    """Whether a resumed fit has nothing left to do."""
+    max_epochs, max_steps, *_ = limits_of(fit_loop, position)
+    pairs = ((position.epoch, max_epochs), (position.step, max_steps))
+    has_ended = any(limit is not None and done >= limit for done, limit in pairs)
+    is_due = position.validation_due or position.epoch_end_due
+    return (
+        bool(has_ended or (fit_loop.trainer.should_stop and fit_loop._can_stop_early))
+        and not is_due
+    )

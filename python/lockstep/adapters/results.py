@@ -13,6 +13,8 @@ from . import lightning_names as names
 
 Values = dict[str, torch.Tensor]
 
+_IDLE = 2.0**-100  # The weight of a rank that had no batch: it counts only if no other logs.
+
 
 class Entry(NamedTuple):
     """One name as one hook logs it. As JSON it is its key in the sums, which any rank reads."""
@@ -82,6 +84,7 @@ class Results:
         self._unmerged: set[Entry] = set()
         self._stamp = self._turn = 0
         self._samples = 1
+        self.samples_seen = 0
         self.is_muted = False
         self.wants_each_step_merged = False
 
@@ -92,6 +95,7 @@ class Results:
         """A step's values are those of its highest `stamp`."""
         self._stamp, self._samples, self.is_muted = stamp, samples, is_muted
         self._turn += 1
+        self.samples_seen += samples
 
     def _is_on_rank_0(self) -> bool:
         return bool(self._trainer.is_global_zero)
@@ -127,6 +131,8 @@ class Results:
         if value.dtype not in (torch.float32, torch.float64):
             value = value.to(entry.tensor(0, value.device).dtype)
         weight = self._weight(entry, options["batch_size"])
+        if weight == _IDLE and value.isnan():  # The mean of no outputs.
+            return
         if entry.on_step:
             self._log_step(entry, value, weight)
         if entry.on_epoch:
@@ -136,8 +142,9 @@ class Results:
     def _weight(self, entry: Entry, given: int | None) -> float:
         if given is not None:
             return float(given)
-        if self.batch is None:
-            return 1
+        if self.batch is None:  # At an evaluation's end, a value stands for this rank's samples.
+            is_shared = not self.training and self._trainer.world_size > 1
+            return (self.samples_seen or _IDLE) if is_shared else 1
         if not entry.on_epoch or entry.reduce != "mean":
             return self._samples
         if self.batch_size is None:

@@ -54,6 +54,7 @@ class Session:
         self.checkpoints = Checkpoints(trainer, self, None)
         self.lightning_files = LightningFiles(trainer, None)
         self.training: Training | None = None
+        self.seed_of_setup = 0
         self.is_in_stage = False
         self.is_resumed = False
         self.has_fitted = False
@@ -101,9 +102,14 @@ class Session:
 
     def before_setup(self) -> None:
         """All ranks and all starts must make the same data in `setup`."""
-        if self._setup["stated_seed"] is None and torch.initial_seed() != self.call.seed:
+        if self._setup["stated_seed"] is None:
             seeding.seed_script(engine.derive_seed(self.call.seed, seeding.Use.SETUP, 0, 0))
         self.call.enter(True, self._options["timeout"] is not None)
+
+    def after_setup(self) -> None:
+        """Collective. The script may have seeded each rank by itself."""
+        self.seed_of_setup = torch.initial_seed() % seeding.SEEDS
+        self.call.start_weights()
 
     def publish(self, metrics: dict[str, Any], *, to_loggers: bool) -> None:
         if not metrics or self._setup["run_dir"] is None:

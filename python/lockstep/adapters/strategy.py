@@ -87,7 +87,7 @@ class _OnEngine:
 
     def _setup_model(self, model: nn.Module) -> nn.Module:
         if self.session is not None:
-            self.session.call.start_weights()
+            self.session.after_setup()
         return model
 
     def batches_a_round(self, member: "Member", *, is_training: bool) -> int:

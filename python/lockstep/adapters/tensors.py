@@ -10,6 +10,8 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 from torchmetrics import Metric
 
+from .. import metric_states
+from ..collectives import Collectives
 from ..errors import UsageError
 from ..native import engine
 from ..serialization import suits_safetensors
@@ -81,18 +83,29 @@ class Tensors:
         return {name: one for name, one in state.items() if suits_safetensors(one)}
 
     def metrics(self) -> dict[str, Metric]:
-        """Those of the module, and those that callbacks hold."""
+        """Those of the module and the callbacks, in their plain dictionaries and lists too."""
         roots: dict[str, nn.Module] = {"": self._module}
-        for callback in self._trainer.callbacks:
-            for name, value in vars(callback).items():
-                if isinstance(value, nn.Module) and value is not self._module:
-                    roots[f"{callback.state_key}.{name}"] = value
+        owners = {"": self._module} | {one.state_key: one for one in self._trainer.callbacks}
+        for prefix, owner in owners.items():
+            for name, value in vars(owner).items():
+                if name == "_modules":
+                    continue
+                held = {0: value} if not isinstance(value, dict | list | tuple) else value
+                for key, one in held.items() if isinstance(held, dict) else enumerate(held[:100]):
+                    if isinstance(one, nn.Module) and one is not self._module:
+                        roots[f"{prefix}.{name}.{key}"] = one
+        seen: set[nn.Module] = set()
         return {
             name: one
             for prefix, root in roots.items()
-            for name, one in root.named_modules(prefix=prefix)
+            for name, one in root.named_modules(seen, prefix)
             if isinstance(one, Metric)
         }
+
+    def even_out_metrics(self, ranks: Collectives) -> None:
+        """Collective."""
+        if ranks.size > 1:
+            metric_states.fill_empty_lists(self.metrics(), ranks)
 
     def modes(self) -> list[tuple[str, bool]]:
         return [(name, one.training) for name, one in self._module.named_modules()]

@@ -66,9 +66,7 @@ def _on_ranks(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def launched(self: "Trainer", *arguments: Any, **options: Any) -> Any:
         model = arguments[0] if arguments else options.get("model")
-        package = packages.package_of([getattr(model, "_orig_mod", model)])
-        if package and package != names.PACKAGE and type(self) is Trainer:
-            self._change_package(package)
+        if self._follow_package([getattr(model, "_orig_mod", model)]):
             return getattr(self, method.__name__)(*arguments, **options)
         if self._first_ckpt_path is not None:
             bound = inspect.signature(method).bind(self, *arguments, **options)
@@ -83,18 +81,6 @@ def _on_ranks(method: Callable[..., Any]) -> Callable[..., Any]:
 
 class Trainer(LightningTrainer):
     """Lightning's Trainer on lockstep's engine. It takes Lightning's arguments, and these."""
-
-    def __new__(cls, *_: Any, **arguments: Any) -> "Trainer":
-        held = [
-            one
-            for name in ("callbacks", "logger", "strategy", "plugins", "profiler")
-            for one in choices.as_list(arguments.get(name))
-        ]
-        package = packages.package_of(held)
-        if cls is Trainer and package and package != names.PACKAGE:
-            other: Trainer = packages.trainer_of(package)(**arguments)
-            return other
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -140,6 +126,11 @@ class Trainer(LightningTrainer):
         given = dict(locals())
         own = {name: given[name] for name in _OWN_ARGUMENTS}
         self._arguments = {**own, **lightning}
+        held = ("callbacks", "logger", "strategy", "plugins", "profiler")
+        if self._follow_package(
+            one for name in held for one in choices.as_list(lightning.get(name))
+        ):
+            return
         request = (_read_devices(lightning.get("devices"))[0], lightning.get("num_nodes", 1))
         self._first_ckpt_path = _take_flags(own, lightning)
         launch = self._launch = _plan_launch(own, lightning, request)
@@ -182,12 +173,16 @@ class Trainer(LightningTrainer):
         for loop in (epoch_loop, epoch_loop.val_loop, self.validate_loop, self.test_loop):
             vars(loop)["_results"] = Results(self, training=loop is epoch_loop)
 
-    def _change_package(self, package: str) -> None:
-        """Only the module shows which of Lightning's two packages the script uses."""
+    def _follow_package(self, objects: Iterable[object]) -> bool:
+        """Starts again as the other package's Trainer, if that is where `objects` come from."""
+        package = packages.package_of(objects)
+        if package is None or package == names.PACKAGE or type(self) is not Trainer:
+            return False
         arguments = self._arguments
         vars(self).clear()
         self.__class__ = packages.trainer_of(package)
         self.__init__(**arguments)  # type: ignore[misc]
+        return True
 
     if not TYPE_CHECKING:
         fit = _on_ranks(LightningTrainer.fit)

@@ -16,6 +16,7 @@ from . import lightning_names as names
 from .evaluation import refuse_dataloader_iter
 from .hooks import Hooks, overrides
 from .optimization import Optimization
+from .outputs import Outputs
 from .results import Results
 from .training_data import TrainingData, Turn
 
@@ -39,6 +40,8 @@ class FitLoop(names.FitLoop):  # type: ignore[misc]
 
     def run(self) -> None:
         with self.trainer.strategy.session.for_loop() as session:
+            if session.is_replaying:
+                data.reload_as_in(self.trainer, session.checkpoints.own["reloaded"])
             self.setup_data()
             has_batches = self._combined_loader is not None and self.max_batches != 0
             # A run that was killed after its last checkpoint has still to write its model.
@@ -90,6 +93,7 @@ class Training:
         self._metrics_before_filler: list[tuple[Any, metric_states.State]] = []
         self._parameter_count = 0
         self._first_loop_iter: bool | None = None
+        self._replay = contextlib.ExitStack()
         self._epoch_timer = contextlib.ExitStack()
         self._batch_timer = contextlib.ExitStack()
 
@@ -100,6 +104,7 @@ class Training:
         if loop._combined_loader._mode == "sequential":
             loop.advance()  # Lightning refuses it.
         torch.set_grad_enabled(True)
+        self.outputs = Outputs(trainer.lightning_module)
         request = engine.FitRequest(self, self.data, self._epoch_loop.val_loop)
         if not session.is_resumed:
             if loop.restarting and self.data.is_stateful and loop._combined_loader_states_to_load:
@@ -116,7 +121,7 @@ class Training:
         request.syncs_batch_norm = trainer.strategy.syncs_batch_norm
         self._follow_limits(session.call.saved_position or request.position)
         self._look_again()
-        with self._epoch_timer, self._batch_timer, self.optimization.running():
+        with self._replay, self._epoch_timer, self._batch_timer, self.optimization.running():
             try:
                 session.fit(self, request)
             finally:
@@ -194,7 +199,10 @@ class Training:
         self._follow_limits(self._position)
 
     def on_train_start(self) -> None:
-        self._loop.on_run_start()
+        if self._session.is_replaying:
+            self._replay_start()
+        else:
+            self._loop.on_run_start()
         if self._begins_epoch:
             done = self._position.batches
             self.on_train_epoch_start()
@@ -203,6 +211,17 @@ class Training:
         self._look_again()
         if not self._session.is_resumed:
             self._agree()
+
+    def _replay_start(self) -> None:
+        trainer, epochs = self._trainer, self._loop.epoch_progress.current
+        for logger in trainer.loggers:
+            self._replay.enter_context(replaced(logger, "log_metrics", lambda *_, **__: None))
+        with replaced(trainer, "accumulate_grad_batches", trainer._launch.accumulation):
+            self._loop.on_run_start()
+        # on_train_end may undo what the last epoch's start did.
+        if progress.is_over(self._loop, self._position) and self._position.batches == 0:
+            with replaced(epochs, "processed", max(epochs.processed - 1, 0)):
+                self._hooks.call("on_train_epoch_start")
 
     def on_train_epoch_start(self) -> None:
         self._loop.on_advance_start()
@@ -365,6 +384,7 @@ class Training:
                 "give one that can be iterated again",
             )
         self._show_steps()
+        self._session.tensors.even_out_metrics(self._ranks)
         self._connector.epoch_end_reached()
         loop.epoch_progress.increment_processed()
         results.merge_epoch(self._ranks)
@@ -393,6 +413,7 @@ class Training:
 
     def load_state(self) -> None:
         """After the start hooks of a resumed run, whose effects on its state are thus undone."""
+        self._replay.close()
         self._session.checkpoints.load(self)
         progress.end_restart(self._loop)
         self._connector._first_loop_iter = False if self._position.batches > 0 else None

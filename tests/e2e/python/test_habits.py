@@ -1,6 +1,7 @@
 """How Lightning's users work: sweeps, the Tuner, several fits, command lines and notebooks."""
 
 import csv
+import os
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from lightning.pytorch.tuner import Tuner
 
 import lockstep
-from harness import LOCKSTEP, run, summary
+from harness import LOCKSTEP, ROOT, run, summary
 from modules import QUIET, Net, assert_same_weights, fitted, loader, trainer
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -91,3 +92,11 @@ def test_a_sweep_of_an_unchanged_script():
     assert best["world_size"] == 2
     run("sh", "sweep/best.sh").expect(0)
     assert summary(next(Path("runs").iterdir()))["weights_sha256"] == best["weights_sha256"]
+
+
+def test_a_script_draws_the_same_numbers_at_every_start():
+    env = {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{ROOT / 'tests' / 'e2e' / 'support'}"}
+    words = [sys.executable, "-m", "lockstep", "--run-dir", "run", SCRIPTS / "splitting.py"]
+    first, second = (run(*words, env=env).expect(0).out.splitlines()[0] for _ in range(2))
+    assert first == second
+    assert first.startswith("held out")

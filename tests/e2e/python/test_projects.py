@@ -98,7 +98,9 @@ def test_a_notebook(devices):
         f"fit(At(3, pause), devices={devices}, run_dir='run')",
         f"assert_same_weights(fit(devices={devices}, run_dir='run'), {expected})",
     ]
-    outcomes = json.loads(python(SCRIPTS / "notebook.py", json.dumps(cells)).expect(0).out)
+    outcomes = json.loads(
+        python(SCRIPTS / "notebook.py", json.dumps(cells)).expect(0).out.splitlines()[-1]
+    )
     failure = "ZeroDivisionError" if devices == 1 else "RanksFailed"
     assert [one["ename"] for one in outcomes] == [None, None, failure, "Stopped", None], outcomes
     assert "division by zero" in outcomes[2]["evalue"]

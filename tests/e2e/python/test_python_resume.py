@@ -9,19 +9,21 @@ from pathlib import Path
 import lightning as L
 import pytest
 import torch
+from lightning.pytorch import callbacks
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from safetensors.torch import load_file
 from torch.utils import data
 
 import lockstep
-from harness import LOCKSTEP, files_of, run, summary, wait_until
+from harness import LOCKSTEP, files_of, metric_rows, run, summary, wait_until
 from modules import (
     QUIET,
     At,
     Child,
     Net,
     Noisy,
+    Normed,
     Stateful,
     assert_same_weights,
     fit_stateful,
@@ -276,3 +278,94 @@ def test_a_checkpoint_may_hold_only_such_objects_as_the_program_saves():
     with pytest.raises(lockstep.UsageError, match="Vocabulary"):
         fit(None)
     assert fit(Vocabulary()).vocabulary.words == [1, 2, 3, 4, 5, 6]
+
+
+class Listing(Net):
+    def __init__(self):
+        super().__init__()
+        self.outputs = []
+
+    def on_train_batch_end(self, outputs, *_):
+        self.outputs.append(outputs["loss"])
+
+    def on_train_epoch_end(self):
+        self.log("listed", torch.stack(self.outputs).mean())
+        self.outputs.clear()
+
+
+class Reloading(Net):
+    def train_dataloader(self):
+        chosen = torch.randperm(40)[: 16 + 4 * (self.current_epoch % 2)]
+        return data.DataLoader(data.Subset(samples(40, self.current_epoch), chosen), 4)
+
+
+class Swapping(Net):
+    def on_train_epoch_start(self):
+        if self.current_epoch == 1:
+            self.trainer.optimizers = [torch.optim.Adam(self.parameters(), 0.02)]
+
+
+HABITS = {
+    "a list of outputs": (Listing, list, {"devices": 2}),
+    "reloaded loaders": (Reloading, list, {"reload_dataloaders_every_n_epochs": 2}),
+    "another optimizer": (Swapping, list, {}),
+    "more accumulation": (Net, lambda: [callbacks.GradientAccumulationScheduler({1: 2})], {}),
+    "averaging": (Normed, lambda: [callbacks.StochasticWeightAveraging(0.05, 2, 2)], {}),
+    "rates": (Net, lambda: [callbacks.LearningRateMonitor()], {}),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_habits_that_a_resume_could_break(habit):
+    kind, helpers, options = HABITS[habit]
+
+    def fit(name, *stops):
+        logger = CSVLogger(f"{name}-logs", flush_logs_every_n_steps=1)
+        more = {"callbacks": [*helpers(), *stops], "logger": logger, "log_every_n_steps": 1}
+        one = trainer(run_dir=name, seed=1, max_epochs=4, **more, **options)
+        one.fit(kind(), None if kind is Reloading else loader(16 * one.world_size, 4))
+
+    assert Child(lambda: fit("whole")).wait() == 0
+    for step in (3, 5, 8):
+        assert Child(lambda step=step: fit("broken", stop_at(step))).wait() == 143
+    for _ in range(2):  # The second finds it finished.
+        assert Child(lambda: fit("broken")).wait() == 0
+        assert_same_run("broken", "whole")
+        logs = [
+            Path(f"{one}-logs/lightning_logs/version_0/metrics.csv") for one in ("broken", "whole")
+        ]
+        assert logs[0].read_text() == logs[1].read_text()
+
+
+def test_later_calls_keep_the_rows_of_a_shared_logger():
+    def script():
+        options = {"logger": CSVLogger("logs"), "devices": 2, "max_epochs": 1, "run_dir": "run"}
+        for _ in range(2):
+            trainer(**options).fit(Net(), loader(16, 4), loader(4, 4))
+
+    for _ in range(2):
+        assert Child(script).wait() == 0
+        rows = metric_rows("logs/lightning_logs/version_0")
+        assert sum(bool(row["val_loss"]) for row in rows) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_refused"),
+    [
+        ("warmup_epochs", (1, 5), True),
+        ("model_name_or_path", "ab", True),
+        ("weights", torch.eye(2), True),
+        ("activation", [torch.nn.LeakyReLU(slope) for slope in (0.1, 0.5)], True),
+        ("num_workers", (0, 2), False),
+        ("data_dir", "ab", False),
+    ],
+)
+def test_which_hyperparameters_may_change(name, values, is_refused):
+    def fit(epochs):
+        model = Net()
+        model.hparams[name] = values[epochs - 1]
+        fitted(model, loader(8, 4), run_dir="run", max_epochs=epochs)
+
+    assert Child(lambda: fit(1)).wait() == 0
+    assert Child(lambda: fit(2)).wait() == is_refused
+    assert summary("run")["epoch"] == 2 - is_refused

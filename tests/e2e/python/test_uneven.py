@@ -7,10 +7,22 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils import data
 from torchmetrics import MeanMetric
+from torchmetrics.classification import BinaryAUROC
 
 import lockstep
 from harness import summary
-from modules import Net, assert_same_weights, by_hand, fitted, loader, note, notes, samples, trainer
+from modules import (
+    Net,
+    Normed,
+    assert_same_weights,
+    by_hand,
+    fitted,
+    loader,
+    note,
+    notes,
+    samples,
+    trainer,
+)
 
 
 @pytest.mark.parametrize(
@@ -206,12 +218,6 @@ def test_a_misspelt_monitor_lists_the_metrics():
         fitted(Net(), loader(8, 4), loader(8, 4), devices=2, max_epochs=2, callbacks=[stopper])
 
 
-class Normed(Net):
-    def __init__(self):
-        super().__init__()
-        self.body.insert(1, nn.BatchNorm1d(16))
-
-
 def test_batch_norm_survives_one_sample_and_validates_with_one_set_of_statistics():
     one, model = trainer(devices=2, max_epochs=2), Normed()
     one.fit(model, loader(17, 4), loader(7, 2, seed=1))
@@ -222,3 +228,46 @@ def test_batch_norm_survives_one_sample_and_validates_with_one_set_of_statistics
 def test_synchronised_batch_norm():
     model = fitted(Normed(), loader(20, 4), devices=2, max_epochs=2, sync_batchnorm=True)
     assert_same_weights(model, by_hand(Normed(), [*loader(20, 8)] * 2))
+
+
+@pytest.mark.parametrize("count", [20, 5])
+def test_values_that_a_rank_computes_from_its_own_outputs(count):
+    class Model(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.area, self.seen = BinaryAUROC(), [torch.zeros(0)]
+
+        def validation_step(self, batch):
+            self.area.update(batch, (batch * 100).long() % 2)
+            self.seen.append(batch)
+
+        def on_validation_epoch_end(self):
+            self.log_dict({"mean": torch.cat(self.seen).mean(), "area": self.area.compute()})
+
+    batches = data.DataLoader(torch.arange(count) / 32, 16)
+    one, two = (trainer(devices=n).validate(Model(), batches, verbose=False)[0] for n in (1, 2))
+    assert two == pytest.approx(one)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("takes_share", [True, False])
+def test_a_random_stream_gives_each_rank_other_samples(takes_share, workers):
+    class Shuffled(data.IterableDataset):
+        def __init__(self, rank):
+            self.share = slice(rank, None, 2) if takes_share else slice(8)
+
+        def __iter__(self):
+            return iter(torch.randperm(16)[self.share])
+
+    class Model(Net):
+        def train_dataloader(self):
+            return data.DataLoader(Shuffled(self.global_rank), 4, num_workers=workers)
+
+        def training_step(self, batch):
+            for one in batch.tolist():
+                note(f"rank-{self.global_rank}", one)
+            return self.loss(samples(4).tensors)
+
+    fitted(Model(), devices=2, max_epochs=1, seed=1)
+    assert notes("rank-0") != notes("rank-1")
+    assert (len({*notes("rank-0"), *notes("rank-1")}) == 16) == takes_share

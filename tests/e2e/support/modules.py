@@ -70,6 +70,12 @@ class Net(L.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9, weight_decay=0.01)
 
 
+class Normed(Net):
+    def __init__(self):
+        super().__init__()
+        self.body.insert(1, nn.BatchNorm1d(16))
+
+
 def fitted(model, *loaders, **options):
     trainer(**options).fit(model, *loaders)
     return model
