@@ -18,9 +18,9 @@ from ..collectives import Collectives
 from ..errors import UsageError
 from ..loaders import IndexedLoader, Loaded
 from ..native import engine
-from ..replacing import replaced
 from ..seeding import Use, seed_all
 from . import lightning_names as names
+from . import progress
 
 
 class Member:
@@ -289,7 +289,7 @@ def reload_as_in(trainer: Any, epochs: list[float]) -> None:
     for (loop, name), epoch in zip(_fit_loops(trainer), epochs, strict=True):
         if trainer.reload_dataloaders_every_n_epochs and epoch >= 0:
             setattr(loop, name, -math.inf)
-            with replaced(trainer.fit_loop.epoch_progress.current, "processed", epoch):
+            with progress.as_in_epoch(trainer.fit_loop, epoch):
                 loop.setup_data()
 
 

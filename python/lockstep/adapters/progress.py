@@ -1,8 +1,11 @@
 """Between Lightning's counters and limits, which callbacks read and change, and the engine's."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from ..native import engine
+from ..replacing import replaced
 
 NEVER = 2**60
 
@@ -13,6 +16,13 @@ def count_up_to(progress: Any, stage: str, batches: int) -> None:
     if more > 0:
         setattr(progress.current, stage, batches)
         setattr(progress.total, stage, getattr(progress.total, stage) + more)
+
+
+@contextlib.contextmanager
+def as_in_epoch(fit_loop: Any, epoch: float) -> Iterator[None]:
+    counts = fit_loop.epoch_progress.current
+    with replaced(counts, "processed", epoch), replaced(counts, "completed", epoch):
+        yield
 
 
 def end_restart(fit_loop: Any) -> None:

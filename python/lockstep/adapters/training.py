@@ -213,14 +213,14 @@ class Training:
             self._agree()
 
     def _replay_start(self) -> None:
-        trainer, epochs = self._trainer, self._loop.epoch_progress.current
+        trainer = self._trainer
         for logger in trainer.loggers:
             self._replay.enter_context(replaced(logger, "log_metrics", lambda *_, **__: None))
         with replaced(trainer, "accumulate_grad_batches", trainer._launch.accumulation):
             self._loop.on_run_start()
         # on_train_end may undo what the last epoch's start did.
         if progress.is_over(self._loop, self._position) and self._position.batches == 0:
-            with replaced(epochs, "processed", max(epochs.processed - 1, 0)):
+            with progress.as_in_epoch(self._loop, max(self._position.epoch - 1, 0)):
                 self._hooks.call("on_train_epoch_start")
 
     def on_train_epoch_start(self) -> None:
