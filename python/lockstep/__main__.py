@@ -7,6 +7,8 @@ import secrets
 import signal
 import sys
 
+import torch  # noqa: F401  # Before NumPy, as in most scripts, or MKL loads a second threading layer.
+
 from . import origin, seeding
 from . import process as process  # Its reporter turns a UsageError into a message and status 2.
 from .errors import UsageError

@@ -5,6 +5,7 @@ import csv
 import functools
 import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,10 @@ class LightningFiles:
 
     def keep_versions(self, state: dict[str, Any]) -> None:
         """Before the loggers are first used. Changes no file."""
+        cli = sys.modules.get(f"{names.PACKAGE}.cli")
+        for callback in self._trainer.callbacks:
+            if cli and isinstance(callback, cli.SaveConfigCallback):
+                callback.overwrite = True  # The config.yaml that is there is this run's.
         earlier = list(state["loggers"])
         for logger in filter(_is_continued, self._trainer.loggers):
             saved = next((one for one in earlier if one["place"] == _place_of(logger)), None)
