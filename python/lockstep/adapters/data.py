@@ -268,7 +268,7 @@ def _seeded(loop: Any) -> Iterator[None]:
     with names.isolate_rng(include_cuda=False):
         if session is not None and trainer.state.fn == "fit":
             epoch = trainer.current_epoch if trainer.reload_dataloaders_every_n_epochs else 0
-            purpose = 1 if loop is trainer.fit_loop else 2
+            purpose = 1 if loop is trainer.fit_loop or trainer.overfit_batches else 2
             seed_all(engine.derive_seed(session.seed_of_setup, Use.SETUP, epoch, purpose))
         yield
 

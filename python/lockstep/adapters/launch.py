@@ -144,7 +144,7 @@ class Launch:
                     connector._progress_bar_metrics,
                 ),
                 "callbacks": {one.state_key: one.state_dict() for one in trainer.callbacks},
-                "versions": [getattr(one, "_version", None) for one in trainer.loggers],
+                "versions": [vars(one).get("_version") for one in trainer.loggers],
                 "run": (self.run_dir, self._published, process.fits_done),
             }
 

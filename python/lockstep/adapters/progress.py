@@ -78,6 +78,9 @@ def position_of(fit_loop: Any) -> tuple[engine.Position, bool]:
         position.epoch_end_due = is_open and is_whole
         validated = epoch_loop.val_loop.batch_progress
         is_unvalidated = was_in_batch or validated.current.ready > validated.current.completed
+        if validated.current.ready > validated.current.completed:  # Those batches come again.
+            for stage, count in vars(validated.total).items():
+                setattr(validated.total, stage, count - validated.current.completed)
         position.validation_due = (
             is_open and is_unvalidated and epoch_loop._should_check_val_fx(None)
         )

@@ -36,7 +36,7 @@ def loss_of(*words):
 @pytest.mark.parametrize("name", ["forecasting", "neuralforecast", "lora"])
 def test_a_library_reaches_lightnings_loss_and_resumes_exactly(name):
     theirs = [loss_of(SCRIPTS / "projects.py", name, 1, seed) for seed in (1, 2, 3)]
-    spread = max(theirs) - min(theirs)
+    spread = max(max(theirs) - min(theirs), 0.05 * min(theirs))  # Three seeds understate it.
     for devices in (1, 2):
         launch = ["-m", "lockstep", "--checkpoint-every-n-steps", 7, "--run-dir"]
         script = [SCRIPTS / "projects.py", name, devices, 1]

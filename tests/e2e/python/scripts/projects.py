@@ -38,6 +38,11 @@ def waves(count=32):
     return pd.DataFrame({"unique_id": names, "ds": np.tile(time, count), "y": np.hstack(values)})
 
 
+def settle(trainer, _module):
+    """Or the final loss would be mostly the noise of the last steps."""
+    trainer.optimizers[0].param_groups[0]["lr"] = [0.03, 0.03, 0.01, 0.002][trainer.current_epoch]
+
+
 def forecasting():
     import lightning.pytorch as pl
     from pytorch_forecasting import MAE, TemporalFusionTransformer, TimeSeriesDataSet
@@ -60,9 +65,9 @@ def forecasting():
         training, hidden_size=8, learning_rate=0.03, loss=MAE()
     )
     trainer = pl.Trainer(
-        max_epochs=3,
+        max_epochs=4,
         gradient_clip_val=0.5,
-        callbacks=[killer(pl)],
+        callbacks=[killer(pl), pl.callbacks.LambdaCallback(on_train_epoch_start=settle)],
         strategy="ddp_find_unused_parameters_true" if DEVICES > 1 else "auto",
         **QUIET,
     )
