@@ -28,7 +28,7 @@ def cluster():
 
 
 def assert_ranks_ran(output, hosts):
-    lines = sorted(re.findall(r"rank (\d) of (\d) .* on (\w+), with valid_loss ([\d.]+)", output))
+    lines = sorted(re.findall(r"rank (\d) of (\d) .*? on (\w+), with valid_loss ([\d.]+)", output))
     expected = [(str(rank), str(len(hosts)), host) for rank, host in enumerate(hosts)]
     assert [line[:3] for line in lines] == expected, output
     assert len({line[3] for line in lines}) == 1
