@@ -9,9 +9,9 @@
 namespace lockstep {
 
 TEST(Dealer, DealsEachBatchOnceAndGivesAllRanksAsManyTurns) {
-  std::mt19937 random(1);
-  const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
   for (int trial = 0; trial < 500; ++trial) {
+    std::mt19937 random(trial);
+    const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
     const std::int64_t begin = up_to(20) - 1;
     Dealer dealer{.batches = {begin, begin + up_to(30) - 1},
                   .per_step = up_to(9),
