@@ -94,6 +94,7 @@ def test_a_sweep_of_an_unchanged_script():
     assert summary(next(Path("runs").iterdir()))["weights_sha256"] == best["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_script_draws_the_same_numbers_at_every_start():
     env = {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{ROOT / 'tests' / 'e2e' / 'support'}"}
     words = [sys.executable, "-m", "lockstep", "--run-dir", "run", SCRIPTS / "splitting.py"]

@@ -22,7 +22,7 @@ LAUNCH = [sys.executable, "-m", "lockstep", "--run-dir", "run"]
     ("fault", "words"),
     [
         ("exception", ["in go_wrong", "ValueError: the label is out of range"]),
-        ("frozen", ["in go_wrong", "time.sleep(600)"]),
+        pytest.param("frozen", ["in go_wrong", "time.sleep(600)"], marks=pytest.mark.slow),
         pytest.param("worker", ["DataLoader worker"], marks=pytest.mark.slow),
     ],
 )

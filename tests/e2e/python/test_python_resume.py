@@ -53,7 +53,7 @@ def start(*arguments, **options):
     return Child(lambda: fit_stateful(*arguments, **options)).wait()
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_twenty_kills(devices):
     class Pace(L.Callback):
         def on_train_batch_start(self, trainer, *_):
