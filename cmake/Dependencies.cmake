@@ -72,5 +72,3 @@ target_compile_definitions(lockstep_torch INTERFACE USE_DISTRIBUTED USE_C10D_GLO
 if(EXISTS ${LOCKSTEP_TORCH_ROOT}/include/fmt AND NOT EXISTS ${LOCKSTEP_TORCH_ROOT}/lib/libfmt.so)
   target_compile_definitions(lockstep_torch INTERFACE FMT_HEADER_ONLY=1)
 endif()
-
-include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)

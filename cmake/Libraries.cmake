@@ -21,7 +21,7 @@ target_compile_features(lockstep_core_shared PUBLIC cxx_std_20)
 target_include_directories(lockstep_core_shared PUBLIC
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(lockstep_core_shared PUBLIC lockstep::torch
-                      PRIVATE lockstep_engine) # For oneDNN and CUDA, which it links privately.
+                      PRIVATE lockstep_engine) # For oneDNN, which it links privately.
 if(TARGET lockstep_mpi)
   add_dependencies(lockstep_core_shared lockstep_mpi) # Opened at run time, so nothing links it.
 endif()

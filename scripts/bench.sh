@@ -11,6 +11,7 @@ fi
 case $name in
   compare) programs=(char_transformer trainer_overhead all_reduce lockstep_python) ;;
   growth) programs=(tiny_run all_reduce lockstep_python) ;;
+  gpu) programs=(lockstep_python) ;;
   checkpoint_stall) programs=(heavy_state) ;;
   image_loader) programs=(image_loader) ;;
   chart | determinism_cost | fine_tune | halving | logger_cost) programs=() ;;

@@ -35,7 +35,6 @@ print(importlib.util.find_spec("torch").submodule_search_locations[0])' 2>/dev/n
   die "$python has no torch from PyPI" "run: $python -m pip install torch" 2
 
 use_wheel_tools
-use_cuda_headers "$(sed -n "s/^cuda.* = '\(.*\)'/\1/p" "$torch/version.py")"
 # CMake keeps what it has found, so each torch has a directory of its own.
 build_dir+=/wheel-$(cat - "$torch/version.py" <<<"$torch" | sha256sum | cut -c-8)
 mkdir -p "$output"
@@ -45,7 +44,7 @@ trap 'rm -rf "$staging"' EXIT
 say "Building for $torch in $build_dir"
 PYTHONPATH=$wheel_packages CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) \
   "$python" -m build --wheel --no-isolation --skip-dependency-check --outdir "$staging" \
-  "-Cbuild-dir=$build_dir" "-Ccmake.define.CMAKE_PREFIX_PATH=$library_prefix$cuda_headers" \
+  "-Cbuild-dir=$build_dir" "-Ccmake.define.CMAKE_PREFIX_PATH=$library_prefix" \
   -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache "$root"
 
 say "Gathering the libraries"

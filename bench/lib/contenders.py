@@ -9,6 +9,7 @@ from pathlib import Path
 from lib.hosts import Hosts
 from lib.photos import write_photos
 from lib.processes import (
+    PATIENCE,
     Command,
     Running,
     as_ranks,
@@ -18,7 +19,7 @@ from lib.processes import (
     scratch_directory,
     summary,
 )
-from lib.workloads import ADAM_RATE, MOMENTUM, RANKS, SGD_RATE, Workload
+from lib.workloads import ADAM_RATE, MOMENTUM, SGD_RATE, Workload
 
 LOCKSTEP, LIGHTNING, DDP, COMPILED = "lockstep", "Lightning", "tuned DDP", "torch.compile"
 INDEPENDENT, BARE, OPEN_MPI = "independent runs", "bare loop", "Open MPI"
@@ -31,11 +32,12 @@ class Contenders:
     fashion_mnist: Path | None
     scratch: Path
     cores: list[int]
+    patience: float = PATIENCE
 
     def rate(self, name: str, work: Workload, hosts: Hosts | None = None) -> float:
         """Samples a second, over all ranks."""
         with scratch_directory() as run_dir:
-            output = run(*self._commands(name, work, run_dir, hosts))
+            output = run(*self._commands(name, work, run_dir, hosts), patience=self.patience)
             if work.from_python or name not in (LOCKSTEP, INDEPENDENT):
                 return figures(output)["rate"]
             run_dirs = [run_dir] if name == LOCKSTEP else list(run_dir.iterdir())
@@ -66,7 +68,7 @@ class Contenders:
                 for core in self.cores
             ]
         if name == LOCKSTEP and not work.from_python:
-            words = self.lockstep(work, run_dir, 1 if hosts else RANKS)
+            words = self.lockstep(work, run_dir, 1 if hosts else work.ranks)
             return hosts.as_ranks(words) if hosts else [Command(words)]
         module = "lightning_trainer" if name in (LIGHTNING, LOCKSTEP) else "ddp"
         package = self.program.parents[1] / "python" if name == LOCKSTEP else None
@@ -74,12 +76,13 @@ class Contenders:
         words += ["--data", data] if (data := self._data(work)) else []
         words += ["--compile"] if name == COMPILED else []
         cache = {"TORCHINDUCTOR_CACHE_DIR": str(self.program.parents[1] / "torch-compile")}
-        return hosts.as_ranks(words) if hosts else as_ranks(words, RANKS, cache)
+        return hosts.as_ranks(words) if hosts else as_ranks(words, work.ranks, cache)
 
     def lockstep(self, work: Workload, run_dir: Path, devices: int) -> list[object]:
         flags = (
             f"--devices {devices} --threads 1 --batch-size {work.batch_size} --seed 1 "
-            f"--max-steps {work.steps} --precision {work.precision} --accelerator cpu "
+            f"--max-steps {work.steps} --precision {work.precision} "
+            f"--accelerator {'gpu' if work.on_gpu else 'cpu'} "
             "--limit-val-batches 0 --enable-checkpointing false"
         ).split()
         return [*self._program(work), *flags, "--run-dir", run_dir]

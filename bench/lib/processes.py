@@ -33,7 +33,8 @@ class Command:
 class Running:
     """Commands that run side by side, for the length of a `with` block at most."""
 
-    def __init__(self, *commands: Command) -> None:
+    def __init__(self, *commands: Command, patience: float = PATIENCE) -> None:
+        self._patience = patience
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._lines = [[str(word) for word in command.words] for command in commands]
         self.began = time.monotonic()
@@ -72,8 +73,8 @@ class Running:
         """Whether any is still running. Raises Failed as soon as one has."""
         statuses = [started.poll() for started in self._started]
         for words, status in zip(self._lines, statuses, strict=True):
-            if status or time.monotonic() - self.began > PATIENCE:
-                how = f"exited with {status}" if status else f"took over {PATIENCE} s"
+            if status or time.monotonic() - self.began > self._patience:
+                how = f"exited with {status}" if status else f"took over {self._patience:.0f} s"
                 raise Failed(f"{self.output()}\nerror: this {how}: {shlex.join(words)}")
         return None in statuses
 
@@ -91,9 +92,9 @@ class Running:
         return samples
 
 
-def run(*commands: Command) -> str:
+def run(*commands: Command, patience: float = PATIENCE) -> str:
     """Runs them side by side to their ends, and returns all that they printed."""
-    with Running(*commands) as running:
+    with Running(*commands, patience=patience) as running:
         running.wait()
         return running.output()
 
@@ -125,12 +126,11 @@ def peer_command(
     module: str, *arguments: object, under_lockstep: Path | None = None
 ) -> list[object]:
     """`under_lockstep` is the directory that holds lockstep's Python package."""
-    path, launch = (
-        (f"{BENCH}:{under_lockstep}", ["-m", "lockstep"]) if under_lockstep else (BENCH, [])
-    )
+    path = filter(None, [BENCH, under_lockstep, os.environ.get("PYTHONPATH")])
+    launch = ["-m", "lockstep"] if under_lockstep else []
     return [
         "env",
-        f"PYTHONPATH={path}",
+        "PYTHONPATH=" + ":".join(map(str, path)),
         sys.executable,
         *launch,
         "-m",
@@ -151,6 +151,7 @@ def as_ranks(
         "MASTER_PORT": str(port),
         "WORLD_SIZE": str(count),
         "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
         **(env or {}),
     }
     return [Command(words, job | {"RANK": str(r), "LOCAL_RANK": str(r)}) for r in range(count)]

@@ -18,6 +18,11 @@ class Workload:
     precision: str = "32-true"
     from_jpegs: bool = False
     from_python: bool = False  # lockstep then runs the very script that Lightning does.
+    on_gpu: bool = False
+
+    @property
+    def ranks(self) -> int:
+        return 1 if self.on_gpu else RANKS
 
 
 WORKLOADS = {
@@ -35,4 +40,11 @@ WORKLOADS = {
 WORKLOADS |= {
     f"python-{name}": replace(WORKLOADS[name], name=f"python-{name}", from_python=True)
     for name in ("mlp", "cnn", "resnet18")
+}
+GPU_WORKLOADS = {
+    work.name: work
+    for work in (
+        Workload("gpu-mlp", "mlp", 64, 3000, "adam", on_gpu=True),
+        Workload("gpu-resnet50", "resnet50", 128, 100, "sgd", 224, "bf16-mixed", on_gpu=True),
+    )
 }

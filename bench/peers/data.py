@@ -26,7 +26,7 @@ def read_idx(file: Path, header_bytes: int) -> Tensor:
 
 def images_in_memory(work: Workload, folder: Path | None) -> Data:
     """Kept as bytes, as lockstep keeps them. A batch is one look-up, with no DataLoader."""
-    side, channels = work.image_size, 3 if work.model == "resnet18" else 1
+    side, channels = work.image_size, 3 if work.model.startswith("resnet") else 1
     if folder:
         images = read_idx(folder / "train-images-idx3-ubyte", 16).view(-1, side, side, channels)
         labels = read_idx(folder / "train-labels-idx1-ubyte", 8).long()
@@ -37,8 +37,12 @@ def images_in_memory(work: Workload, folder: Path | None) -> Data:
         labels = torch.randint(10, (count,))
 
     def batch(indices: Tensor) -> Batch:
-        pixels = images.index_select(0, indices).permute(0, 3, 1, 2).float().div_(255)
-        return pixels, labels.index_select(0, indices)
+        pixels, targets = images.index_select(0, indices), labels.index_select(0, indices)
+        if work.on_gpu:
+            pixels, targets = (
+                one.pin_memory().cuda(non_blocking=True) for one in (pixels, targets)
+            )
+        return pixels.permute(0, 3, 1, 2).float().div_(255), targets
 
     return len(labels), batch
 

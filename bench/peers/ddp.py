@@ -14,10 +14,11 @@ from peers.rank import Rank
 def main() -> None:
     rank = Rank()
     work = rank.work
-    distributed.init_process_group("gloo")
-    network = models.network(work)
+    device = "cuda" if work.on_gpu else "cpu"
+    distributed.init_process_group("nccl" if work.on_gpu else "gloo")
+    network = models.network(work).to(device)
     if rank.compile:
-        network.compile()
+        network.compile(mode="reduce-overhead" if work.on_gpu else None)
     model = nn.parallel.DistributedDataParallel(
         network, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
     )
@@ -27,7 +28,7 @@ def main() -> None:
     mixed = work.precision == "bf16-mixed"
     for batch in rank:
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16) if mixed else contextlib.nullcontext():
+        with torch.autocast(device, torch.bfloat16) if mixed else contextlib.nullcontext():
             loss = models.loss(model, batch)
         loss.backward()
         if largest_norm:

@@ -32,8 +32,8 @@ class Model(lightning.LightningModule):
 def main() -> None:
     rank = Rank()
     trainer = lightning.Trainer(
-        accelerator="cpu",
-        strategy="ddp",
+        accelerator="gpu" if rank.work.on_gpu else "cpu",
+        strategy="ddp" if rank.ranks > 1 else "auto",
         devices=rank.ranks,
         precision="bf16-mixed" if rank.work.precision == "bf16-mixed" else "32-true",
         gradient_clip_val=models.largest_gradient_norm(rank.work),

@@ -71,9 +71,9 @@ def network(work: Workload) -> nn.Module:
         model = nn.Sequential(*blocks, *dense(3136, 128, 10))
     else:
         # Imported here, so that it adds nothing to the other workloads' start-up and memory.
-        from torchvision.models import resnet18  # type: ignore[import-untyped]
+        from torchvision.models import get_model  # type: ignore[import-untyped]
 
-        model = resnet18(num_classes=10)
+        model = get_model(work.model, num_classes=10)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from lib.workloads import WORKLOADS
+from lib.workloads import GPU_WORKLOADS, WORKLOADS
 from peers import data
 
 
@@ -18,14 +18,15 @@ class Rank:
 
     def __init__(self) -> None:
         parser = argparse.ArgumentParser()
-        parser.add_argument("workload", choices=WORKLOADS)
+        workloads = WORKLOADS | GPU_WORKLOADS
+        parser.add_argument("workload", choices=workloads)
         parser.add_argument("--steps", type=int, required=True)
         parser.add_argument("--data", type=Path)
         parser.add_argument("--compile", action="store_true")
         arguments = parser.parse_args()
         torch.set_num_threads(1)
         torch.manual_seed(1)
-        self.work = dataclasses.replace(WORKLOADS[arguments.workload], steps=arguments.steps)
+        self.work = dataclasses.replace(workloads[arguments.workload], steps=arguments.steps)
         self.compile: bool = arguments.compile
         self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self._data = data.load(self.work, arguments.data)
@@ -41,12 +42,17 @@ class Rank:
         batches = data.shuffled_batches(self._data, self.work.batch_size, self.rank, self.ranks)
         return (next(batches) for _ in range(self.work.steps))
 
+    def _now(self) -> float:
+        if self.work.on_gpu:
+            torch.cuda.synchronize()
+        return time.monotonic()
+
     def step_done(self) -> None:
         """After the last step, rank 0 prints its figures."""
         self._steps_done += 1
         if self._steps_done == self._untimed_steps:
-            self._timed_from = time.monotonic()
+            self._timed_from = self._now()
         if self._steps_done == self.work.steps and self.rank == 0:
-            now = time.monotonic()
+            now = self._now()
             samples = (self.work.steps - self._untimed_steps) * self.work.batch_size * self.ranks
             print(f"\nfigure rate {samples / (now - self._timed_from)}\nfigure ended {now}")

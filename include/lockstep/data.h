@@ -61,6 +61,15 @@ class Dataset : public Source {
   /// Override to read many samples at once. `random_for(i)` gives the generator of `indices[i]`.
   [[nodiscard]] virtual Batch get_batch(std::span<const std::int64_t> indices,
                                         const std::function<Random(std::size_t)>& random_for) const;
+  /// Called in place of get_batch for a GPU. Override both to send less than the batch, such as
+  /// pixels as bytes: `unpack` gets this one's result on the GPU, and makes it what get_batch
+  /// gives.
+  [[nodiscard]] virtual Batch get_packed_batch(
+      std::span<const std::int64_t> indices,
+      const std::function<Random(std::size_t)>& random_for) const {
+    return get_batch(indices, random_for);
+  }
+  virtual void unpack(Batch& /*batch*/) const {}
   /// One weight a sample makes each training epoch draw size() samples with replacement.
   [[nodiscard]] virtual std::vector<double> sampling_weights() const { return {}; }
   /// A short text that changes when the content does. Ranks, and a run and its resume, must agree

@@ -113,6 +113,11 @@ class ImageDataset : public Dataset {
   [[nodiscard]] Batch get_batch(
       std::span<const std::int64_t> indices,
       const std::function<Random(std::size_t)>& random_for) const override;
+  /// Pixels go to a GPU as bytes, and are normalised there.
+  [[nodiscard]] Batch get_packed_batch(
+      std::span<const std::int64_t> indices,
+      const std::function<Random(std::size_t)>& random_for) const override;
+  void unpack(Batch& batch) const override;
   /// Of the classes and the files' names within their folder, which may therefore move.
   [[nodiscard]] std::string fingerprint() const override;
   /// Also of the files' sizes and a fixed sample of their bytes.

@@ -49,6 +49,8 @@ struct TrainerOptions {
   std::string strategy = "auto";     ///< Or "ddp", "dp", "ddp2", "zero1", "zero2", "fsdp", ...
   std::string backend = "auto";      ///< Or "gloo", "nccl", "mpi".
   std::string precision = "32";      ///< Or "bf16-mixed", "16-mixed".
+  std::string matmul_precision = "auto";      ///< Or "highest", "high", "medium", as in PyTorch.
+  std::optional<bool> benchmark{};            ///< cuDNN times its kernels for each new shape.
   std::string gradient_compression = "none";  ///< Or "bf16".
   bool sync_batchnorm = false;
   std::string launcher = "auto";     ///< "none" turns detection off.

@@ -79,11 +79,8 @@ def build_wheel(
     # conda's package keeps LibTorch in the environment's prefix.
     roots = [_torch_directory(), Path(sys.base_prefix)]
     root = next((one for one in roots if (one / "share/cmake/Torch").is_dir()), roots[0])
-    has_cuda = (root / "lib/libtorch_cuda.so").exists()
     ours: Settings = {
         "cmake.define.LOCKSTEP_PYTHON": sys.executable,
         "cmake.define.Torch_DIR": str(root / "share/cmake/Torch"),
-        # Not AUTO: pip hides the note that a build will be of no use on a GPU.
-        "cmake.define.LOCKSTEP_CUDA": "ON" if has_cuda else "OFF",
     }
     return str(backend.build_wheel(directory, ours | (settings or {}), metadata))

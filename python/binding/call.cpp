@@ -94,6 +94,7 @@ Call::Call(Job& job, Options options, py::handle tensors, const Setup& setup)
       model_(tensors, rank_),
       hooks_(rank_, model_, phases_, position_),
       plan_(resolve_fit(options_.trainer, rank_.threads)) {
+  tune_kernels(options_.trainer.matmul_precision, std::nullopt);  // Lightning sets the other.
   options_.trainer.seed = rank_.seed;
   options_.settings.at("seed").json = std::to_string(rank_.seed);
   plan_.shows_summary = false;

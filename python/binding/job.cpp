@@ -4,6 +4,7 @@
 
 #include "binding/process_group.h"
 #include "binding/python.h"
+#include "cluster/link/gpu_errors.h"
 #include "cluster/supervisor/crash.h"
 #include "train/api/process_runtime.h"
 #include "train/resume/rank_agreement.h"
@@ -88,6 +89,7 @@ void bind_job(py::module_& module) {
   const auto link = [](const Job& job) -> JobLink& { return job.runtime().link(); };
   module.def("forget_signals", forget_signals);
   module.def("fail", fail_job, Unlocked());
+  module.def("explain_gpu_error", explain_gpu_error);
   py::class_<Job>(module, "Job")
       .def(py::init<const Options&, const Environment&, bool, bool, std::set<int>>(), Unlocked())
       .def_property_readonly("rank", [=](const Job& job) { return link(job).rank(); })

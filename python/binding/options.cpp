@@ -113,13 +113,14 @@ Options::Options(const std::vector<std::string>& flags,
 }
 
 LaunchPlan Options::plan(const Environment& env) const {
-  return Placement(runtime.gpus, env).plan(runtime.launch);
+  return Placement(runtime.gpus, env, find_gpus_before_fork).plan(runtime.launch);
 }
 
 void bind_options(py::module_& module) {
   module.def("parse_flags", parse_flags);
   module.def("stored_script_seed", stored_script_seed);
   module.def("supervised_variables", supervised_variable_names);
+  module.def("has_started_gpu_driver", has_started_gpu_driver);
   bind_place(module);
   py::class_<Options>(module, "Options")
       .def(py::init<const std::vector<std::string>&, const std::map<std::string, std::string>&,

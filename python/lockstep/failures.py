@@ -78,6 +78,10 @@ class Reporter:
         if self.job_pid == os.getpid() or isinstance(error, UsageError):
             self.fail(error)
             raise SystemExit(exit_status(error))
+        plain = describe(error).lstrip()
+        if (explained := engine.explain_gpu_error(plain)) != plain:
+            engine.fail(explained, 1)
+            raise SystemExit(1)
         self._next(kind, error, trace)
 
 

@@ -109,11 +109,12 @@ def run_on_forks(
     collect: Callable[[Any], Any],
     adopt: Callable[[Any], Any],
     *,
+    on_gpus: bool,
     max_restarts: int,
     grace_period: float,
 ) -> Any:
     """Runs `body` on each rank. Returns `adopt` of what `collect` made of rank 0's result."""
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized() or (on_gpus and engine.has_started_gpu_driver()):
         raise UsageError(
             "this process has used a GPU already, so the ranks cannot be forked from it",
             "touch no GPU before fit, or run a script with strategy='ddp'",

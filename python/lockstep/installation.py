@@ -12,21 +12,14 @@ def torch_directory() -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def mismatch(version: str | None, cuda: str | None) -> str | None:
-    """What is wrong with a torch of this `__version__` and `version.cuda`, if anything."""
+def mismatch(version: str | None) -> str | None:
+    """What is wrong with a torch of this `__version__`, if anything."""
     release = (PACKAGE / "torch-release").read_text().strip()
     if version is None or version.split(".")[:2] != release.split("."):
         installed = f"torch {version}" if version else "no torch"
         return (
             f"this lockstep was built for torch {release}, but {installed} is installed: "
             f"install torch=={release}.*, or build lockstep again for this torch"
-        )
-    record = PACKAGE / "cuda-release"  # Only in a build with GPU support.
-    if record.exists() and (major := record.read_text().strip()) != (cuda or "").split(".")[0]:
-        return (
-            f"this lockstep was built for a torch with CUDA {major}, but torch {version} has "
-            f"{f'CUDA {cuda}' if cuda else 'no CUDA'}: install one with CUDA {major}, or build "
-            "lockstep again for this torch"
         )
     return None
 
@@ -40,7 +33,5 @@ def loader_variables() -> dict[str, str]:
     torch = torch_directory()
     if torch is None or torch.parent == PACKAGE.parent or not (PACKAGE / "lib").is_dir():
         return {}
-    runtimes = torch.parent.glob("nvidia/*/lib/libcudart.so*")
-    path = [str(torch / "lib"), *(str(file.parent) for file in runtimes)]
-    path.append(os.environ.get("LD_LIBRARY_PATH", ""))
+    path = [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
     return {"LD_LIBRARY_PATH": ":".join(filter(None, path))}

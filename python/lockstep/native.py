@@ -4,7 +4,7 @@ import torch
 
 from .installation import mismatch
 
-if _problem := mismatch(torch.__version__, torch.version.cuda):
+if _problem := mismatch(torch.__version__):
     raise ImportError(_problem)
 
 from . import _engine as engine

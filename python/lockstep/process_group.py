@@ -43,7 +43,8 @@ def make_default(job: engine.Job) -> bool:
     if dist.is_initialized():
         return False
     os.environ["GLOO_SOCKET_IFNAME"] = job.interface
-    backend = "gloo" if job.device == "cpu" else "cpu:gloo,cuda:nccl"
+    uses_nccl = job.device != "cpu" and dist.is_nccl_available()
+    backend = "cpu:gloo,cuda:nccl" if uses_nccl else "gloo"
     _stores.append(LinkStore(job))
     hook = sys.excepthook
     dist.init_process_group(

@@ -11,7 +11,7 @@ from . import installation
 def main() -> None:
     torch = installation.torch_directory()
     facts = runpy.run_path(str(torch / "version.py")) if torch else {}
-    if problem := installation.mismatch(facts.get("__version__"), facts.get("cuda")):
+    if problem := installation.mismatch(facts.get("__version__")):
         sys.exit(f"error: {problem}")
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which exec would keep.
         signal.signal(number, signal.SIG_DFL)

@@ -1,7 +1,7 @@
 # bundle.sh, for the Python package. It shares a process with libraries that others have loaded.
 
 # torch brings its own, and a process must have only one unwinder.
-host_libraries+='|^lib(torch.*|c10.*|cudart|gcc_s)\.so'
+host_libraries+='|^lib(torch.*|c10.*|gcc_s)\.so'
 install_options=(--strip)
 
 # The loader takes any library of the right name that is already loaded, such as the older OpenSSL

@@ -31,7 +31,7 @@ configure_project() {
 # configure DIRECTORY [CMAKE OPTION]...: lockstep itself, with the Python package after use_peers.
 configure() {
   configure_project "$root" "$1" -DLOCKSTEP_BUILD_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-    "-DLOCKSTEP_WERROR=$warnings_are_errors" "-DLOCKSTEP_CUDA=$gpu_support" \
+    "-DLOCKSTEP_WERROR=$warnings_are_errors" \
     ${peers:+"-DLOCKSTEP_PYTHON=$peers/python"} "${@:2}"
 }
 

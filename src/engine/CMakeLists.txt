@@ -1,11 +1,10 @@
-lockstep_wing(engine USES base options cluster LINKS lockstep_torch)
+lockstep_wing(engine USES base options cluster LINKS lockstep_torch ${CMAKE_DL_LIBS})
 
 # These are compiled with flags of their own, or only for some builds of LibTorch.
 set(vectorised comm/vector_kernels.cpp kernels/loops.cpp)
-set(alternatives comm/cuda.cpp comm/no_cuda.cpp
-                 kernels/product_in_libtorch.cpp kernels/product_in_onednn.cpp)
+set(alternatives kernels/product_in_libtorch.cpp kernels/product_in_onednn.cpp)
 lockstep_folders(lockstep_engine data optim kernels HOT EXCEPT ${alternatives} ${vectorised})
-lockstep_folders(lockstep_engine comm comm/transports torch_compat TOGETHER HOT
+lockstep_folders(lockstep_engine comm comm/transports gpu torch_compat TOGETHER HOT
                  EXCEPT ${alternatives} ${vectorised})
 
 target_sources(lockstep_engine PRIVATE ${vectorised})
@@ -27,13 +26,6 @@ if(EXISTS ${LOCKSTEP_TORCH_ROOT}/lib/libdnnl.so AND EXISTS ${LOCKSTEP_TORCH_ROOT
   target_link_libraries(lockstep_engine PRIVATE ${LOCKSTEP_TORCH_ROOT}/lib/libdnnl.so)
 else()
   target_sources(lockstep_engine PRIVATE kernels/product_in_libtorch.cpp)
-endif()
-
-if(TARGET lockstep_cuda)
-  target_sources(lockstep_engine PRIVATE comm/cuda.cpp)
-  target_link_libraries(lockstep_engine PRIVATE lockstep_cuda)
-else()
-  target_sources(lockstep_engine PRIVATE comm/no_cuda.cpp)
 endif()
 
 # LibTorch's Gloo back end is compiled in, but Gloo's own headers are not shipped.

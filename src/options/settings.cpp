@@ -90,6 +90,9 @@ void check_ranks(const TrainerOptions& options) {
             "--strategy dp is for one node, but --num-nodes is " +
                 std::to_string(options.num_nodes.value_or(1)),
             "use ddp2, which does the same on each node, or ddp");
+  refuse_if(options.deterministic && options.benchmark == true,
+            "--benchmark chooses kernels by their timing, so --deterministic could not hold",
+            "leave one of them out");
   const char* const by_layout = options.sync_batchnorm                   ? "--sync-batchnorm"
                                 : options.gradient_compression != "none" ? "--gradient-compression"
                                                                          : nullptr;

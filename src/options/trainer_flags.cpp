@@ -217,6 +217,12 @@ void add_ranks(const Group& add, TrainerOptions& o) {
       .choices({"32", "bf16-mixed", "16-mixed"})
       .spelled(spell_precision)
       .shaping_training();
+  add("matmul-precision", o.matmul_precision,
+      "Of float32 products: high allows TF32, medium bfloat16; auto leaves PyTorch's setting")
+      .choices({"auto", "highest", "high", "medium"})
+      .shaping_training();
+  add("benchmark", o.benchmark,
+      "cuDNN times its kernels for each new shape, and keeps the fastest");
   add("gradient-compression", o.gradient_compression,
       "The type in which gradients cross the network")
       .choices({"none", "bf16"})

@@ -130,7 +130,8 @@ class FitLoop : private FitParts {
     }
     if (optimizers().shards() != nullptr) optimizers().shards()->divide();
     if (plan_.profiling != Profiling::kNone) {
-      profiler_.emplace(rank.group, phases, position, plan_.profiling == Profiling::kOperators);
+      profiler_.emplace(rank.group, phases, position, rank.device,
+                        plan_.profiling == Profiling::kOperators);
     }
   }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from gpus import Gpus, real_gpus, simulate
 from harness import BUILD
 
 BATCH_JOB = {"SLURM_JOB_ID": 77, "SLURM_JOB_NODELIST": "localhost", "SLURM_PROCID": 0}
@@ -34,5 +35,32 @@ def slurm():
 
 @pytest.fixture(autouse=True, scope="session")
 def hide_gpus():
-    """Only test_gpu.py is to find any."""
+    """Only tests that ask for them are to find any."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture
+def simulated_gpus(monkeypatch, tmp_path_factory):
+    return simulate(monkeypatch, tmp_path_factory.mktemp("nccl"))
+
+
+@pytest.fixture
+def gpus(request, monkeypatch):
+    """The machine's own if it has any, else simulated ones."""
+    if real := real_gpus():
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(real))
+        return Gpus(len(real))
+    return request.getfixturevalue("simulated_gpus")
+
+
+@pytest.fixture(autouse=True)
+def accelerator(request):
+    if getattr(request, "param", "cpu") == "gpu":
+        request.getfixturevalue("simulated_gpus")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("also_on_gpus"):
+        marks = [pytest.mark.slow] if marker.kwargs.get("slow") else []
+        both = ["cpu", pytest.param("gpu", marks=marks, id="simulated-gpus")]
+        metafunc.parametrize("accelerator", both, indirect=True)

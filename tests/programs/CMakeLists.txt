@@ -12,8 +12,3 @@ lockstep_compile_settings(image_tensors)
 target_link_libraries(image_tensors PRIVATE lockstep::vision)
 set_target_properties(image_tensors PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-
-add_executable(cuda_check cuda_check.cpp)
-lockstep_compile_settings(cuda_check)
-target_link_libraries(cuda_check PRIVATE lockstep_engine)
-set_target_properties(cuda_check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -50,9 +50,9 @@ lockstep::TensorDataset regression_data(std::int64_t count) {
 int main(int argc, char** argv) {
   using namespace scenario;
   Scenarios all;
-  for (auto some :
-       {data_scenarios(), fault_scenarios(), logger_scenarios(), metric_scenarios(),
-        numeric_scenarios(), optimizer_scenarios(), resume_scenarios(), strategy_scenarios()}) {
+  for (auto some : {data_scenarios(), fault_scenarios(), gpu_scenarios(), logger_scenarios(),
+                    metric_scenarios(), numeric_scenarios(), optimizer_scenarios(),
+                    resume_scenarios(), strategy_scenarios()}) {
     all.merge(some);
   }
   std::string name;

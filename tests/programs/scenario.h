@@ -23,6 +23,7 @@ using Scenarios = std::map<std::string, Body>;
 
 Scenarios data_scenarios();
 Scenarios fault_scenarios();
+Scenarios gpu_scenarios();
 Scenarios logger_scenarios();
 Scenarios metric_scenarios();
 Scenarios numeric_scenarios();

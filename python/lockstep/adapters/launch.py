@@ -189,6 +189,7 @@ class Launch:
             lambda: self.run(trainer, model, body),
             collect,
             adopt,
+            on_gpus=self.device.type != "cpu",
             max_restarts=self.options["max_restarts"] or 0,
             grace_period=float(self.options["grace_period"] or 30),
         )

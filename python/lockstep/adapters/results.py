@@ -41,9 +41,8 @@ class Entry(NamedTuple):
 
     def tensor(self, value: float, device: torch.device) -> torch.Tensor:
         is_double = self.is_double or torch.get_default_dtype() == torch.float64
-        return torch.tensor(
-            value, dtype=torch.float64 if is_double else torch.float32, device=device
-        )
+        on_host = torch.tensor(value, dtype=torch.float64 if is_double else torch.float32)
+        return on_host.to(device, non_blocking=True)  # Or the host would wait for a GPU.
 
 
 _key_of = functools.lru_cache(maxsize=4096)(json.dumps)

@@ -107,6 +107,7 @@ class Trainer(LightningTrainer):
         init_weights_strict: bool | None = None,
         register_model_as: str | None = None,
         backend: str | None = None,
+        matmul_precision: str | None = None,
         gradient_compression: str | None = None,
         launcher: str | None = None,
         threads: int | None = None,

@@ -241,6 +241,9 @@ std::uint64_t JobLink::progress() const { return impl_->rank_progress.progress()
 void JobLink::set_stack(std::string stack, std::uint64_t progress) {
   impl_->rank_progress.set_stack(std::move(stack), progress);
 }
+void JobLink::set_gpu_state(GpuState state, std::uint64_t progress) {
+  impl_->rank_progress.set_gpu_state(state, progress);
+}
 void JobLink::enter_collective(const char* name) { impl_->rank_progress.enter_collective(name); }
 void JobLink::leave_collective() { impl_->rank_progress.leave_collective(); }
 

@@ -34,6 +34,9 @@ struct Failure {
 [[nodiscard]] std::chrono::duration<double> time_to_record_failure(
     std::chrono::duration<double> timeout);
 
+/// What the GPU of a rank that makes no progress is doing.
+enum class GpuState : std::uint8_t { kIdle, kBusy, kWaitsForPeers };
+
 struct LinkOptions {
   int rank = 0;
   int world_size = 1;
@@ -109,6 +112,8 @@ class JobLink {
   [[nodiscard]] std::uint64_t progress() const;
   /// Any thread. Says where the program was at `progress`, for the report if it stalls there.
   void set_stack(std::string stack, std::uint64_t progress);
+  /// Any thread. Holds until there is progress beyond `progress`.
+  void set_gpu_state(GpuState state, std::uint64_t progress);
   /// Bracket a wait in another engine's collective, which counts in the same sequence as the
   /// collectives above. A waiting rank is never blamed for a stall. Of nested brackets, only the
   /// outermost counts.

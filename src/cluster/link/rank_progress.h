@@ -48,6 +48,13 @@ class RankProgress {
     stack_as_of_ = as_of;
   }
 
+  /// Likewise.
+  void set_gpu_state(GpuState state, std::uint64_t as_of) {
+    const std::scoped_lock lock(mutex_);
+    gpu_ = state;
+    gpu_as_of_ = as_of;
+  }
+
   void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
   /// Changes with all progress. Read it after report(), so that a new place never looks idle.
   [[nodiscard]] std::uint64_t progress() const { return progress_.load(std::memory_order_relaxed); }
@@ -57,9 +64,14 @@ class RankProgress {
     const std::scoped_lock lock(mutex_);
     RankReport report{.step = step_, .phase = phase_, .timed = timed_};
     if (stack_as_of_ == progress() && timed_ && depth_ == 0) report.stack = stack_;
-    if (depth_ > 0) {
+    const GpuState gpu = gpu_as_of_ == progress() ? gpu_ : GpuState::kIdle;
+    if (gpu == GpuState::kBusy) {  // Whatever its host waits in, the others wait for this rank.
+      report.gpu_is_busy = true;
+    } else if (depth_ > 0) {
       report.waiting_in = collective_;
       report.sequence = sequence_;
+    } else if (gpu == GpuState::kWaitsForPeers) {
+      report.waiting_in = "a collective of NCCL";
     } else if (key_waiters_ > 0) {
       report.waiting_in = "the exchange of addresses";
     }
@@ -75,6 +87,8 @@ class RankProgress {
   std::int64_t sequence_ = 0;
   std::string stack_;
   std::uint64_t stack_as_of_ = 0;
+  GpuState gpu_ = GpuState::kIdle;
+  std::uint64_t gpu_as_of_ = 0;
   int depth_ = 0;
   int key_waiters_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;

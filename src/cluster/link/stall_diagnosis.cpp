@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "cluster/link/gpu_errors.h"
 
 namespace lockstep {
 namespace {
@@ -94,11 +95,21 @@ std::optional<Failure> diagnose_mismatch(const Ranks& ranks, Seconds timeout) {
 }
 
 std::optional<Failure> diagnose_stall(const Ranks& ranks, Seconds timeout) {
-  const auto stalled = worst(ranks, timeout, [](const RankView& view) {
+  const auto idle = [](const RankView& view) {
     return view.report.timed && !waits(view) ? view.report.idle : Seconds{-1};
-  });
+  };
+  auto stalled = worst(ranks, timeout, idle);
   if (!stalled) return std::nullopt;
+  // A GPU also looks busy in a program's own collective, where it waits for a host that is stuck.
+  const Ranks on_host = those(ranks, [](const auto& view) { return !view.report.gpu_is_busy; });
+  if (const auto other = worst(on_host, timeout * 0.75, idle)) stalled = other;
   const Ranks others = those(ranks, [&](const auto& view) { return view.rank != stalled->rank; });
+  if (stalled->report.gpu_is_busy) {
+    return Failure{fmt::format(
+        "the GPU of {} has not finished its work for {:g} s at {}{}\n  fix: check that GPU with "
+        "nvidia-smi, and dmesg for Xid errors; if a step really takes so long, raise --timeout",
+        who(*stalled), timeout.count(), place(*stalled), doings(others))};
+  }
   return Failure{
       fmt::format("{} made no progress for {:g} s at {}{}{}\n  fix: look for what blocks "
                   "it; if this work really takes so long, raise --timeout",
@@ -160,7 +171,8 @@ std::optional<std::string> long_wait_notice(const Ranks& ranks, Seconds timeout)
 Failure own_error(const RankView& rank, const std::string& cause, int exit_status) {
   constexpr int kBadInput = 2;
   if (exit_status != kBadInput) {
-    return {fmt::format("{} failed at {}: {}", who(rank), place(rank), cause), exit_status};
+    return {fmt::format("{} failed at {}: {}", who(rank), place(rank), explain_gpu_error(cause)),
+            exit_status};
   }
   return {rank.rank == 0 ? cause : fmt::format("{}: {}", who(rank), cause), exit_status};
 }

@@ -18,6 +18,7 @@ struct RankReport {
   std::string waiting_in;     ///< Empty if it is not waiting for other ranks.
   std::int64_t sequence = 0;  ///< Which of its collectives that is, from 1; 0 if it is none.
   std::string stack{};        ///< Where it has been since its last progress, if its host says.
+  bool gpu_is_busy = false;   ///< With work of its own, from before that progress.
 };
 
 /// What an observer knows of a rank.

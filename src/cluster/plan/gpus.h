@@ -20,6 +20,7 @@ struct DeviceRequest {
 struct VisibleGpus {
   std::vector<std::string> names{};  ///< Unique on the node, in PCI bus order or the variable's.
   std::string obstacle{};            ///< Why there are none, where that is known.
+  bool is_wasted = false;            ///< The machine seems to have one all the same.
 };
 
 /// Whether to train on GPUs. Throws UsageError, saying how many are visible, if that is asked for

@@ -10,6 +10,10 @@ namespace lockstep {
 
 class JobLink;
 
+/// Ends a collective that was started: what the caller does next comes after it. Call it before
+/// the collective's tensors are used or their memory is freed.
+using Wait = std::function<void()>;
+
 /// Moves tensors between a fixed set of ranks, numbered from 0. Tensors are contiguous, and all
 /// ranks make the same calls in the same order. No call times out: the watchdog ends a stuck job.
 class Engine {
@@ -30,14 +34,17 @@ class Engine {
                           const std::vector<at::Tensor>& receives) = 0;
 
   // `whole` is one `part` for each rank. An engine that has nothing better for these than
-  // all_to_all returns false.
-  virtual bool reduce_scatter(const at::Tensor& /*whole*/, const at::Tensor& /*part*/) {
-    return false;
+  // all_to_all starts nothing, and returns an empty Wait.
+  virtual Wait start_reduce_scatter(const at::Tensor& /*whole*/, const at::Tensor& /*part*/) {
+    return {};
   }
-  virtual bool all_gather(const at::Tensor& /*whole*/, const at::Tensor& /*part*/) { return false; }
+  virtual Wait start_all_gather(const at::Tensor& /*whole*/, const at::Tensor& /*part*/) {
+    return {};
+  }
 
-  /// On a GPU, calls return once their work is queued. Throws if such work has failed since.
-  virtual void check_queued_work() {}
+  /// Any thread. On a GPU, calls return once their work is queued. Whether the oldest such work
+  /// needs only the other ranks to go on. Fails the job if any has failed.
+  virtual bool is_held_by_peers() { return false; }
 };
 
 /// An engine that may cross a network, and whose start_all_reduce takes bfloat16 too.
@@ -68,6 +75,9 @@ class NetworkEngine : public Engine {
 [[nodiscard]] std::unique_ptr<Engine> make_two_level_engine(JobLink& link,
                                                             std::unique_ptr<Engine> node,
                                                             const std::string& address);
+
+/// Among all ranks, each of which has called use_gpu. Takes only that GPU's tensors.
+[[nodiscard]] std::unique_ptr<Engine> make_nccl_engine(JobLink& link, c10::Device device);
 
 /// For ranks with a GPU. Host tensors go through `host`, and the GPU's through `gpu` or, if that is
 /// null, through `host` by way of a copy.

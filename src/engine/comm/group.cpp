@@ -2,11 +2,8 @@
 
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
-#include <c10/core/Event.h>
 
 #include <algorithm>
-#include <thread>
-#include "engine/torch_compat/streams.h"
 
 namespace lockstep {
 namespace {
@@ -38,6 +35,8 @@ void Group::guarded(const Call& call) {
   if (!engine_) return;
   try {
     call();
+  } catch (const c10::AcceleratorError& error) {  // No echo, but this rank's own.
+    link_.fail(error.what_without_backtrace(), 1);
   } catch (const std::exception& error) {
     link_.fail_secondary(error.what());
   }
@@ -76,37 +75,43 @@ void Group::all_to_all(const char* name, const std::vector<at::Tensor>& sends,
   waiting_in(name, [&] { engine_->all_to_all(sends, receives); });
 }
 
-void Group::reduce_scatter(const char* name, const at::Tensor& whole, const at::Tensor& sum) {
+Wait Group::start_reduce_scatter(const char* name, const at::Tensor& whole, const at::Tensor& sum) {
   const std::vector<at::Tensor> parts = whole.split(sum.numel());
   std::vector<at::Tensor> received{at::empty_like(parts[0])};
+  Wait wait;
   waiting_in(name, [&] {
-    if (engine_->reduce_scatter(whole, received[0])) return;
+    wait = engine_->start_reduce_scatter(whole, received[0]);
+    if (wait) return;
     while (std::ssize(received) < size_) received.push_back(at::empty_like(parts[0]));
     received[rank_] = parts[rank_];
     engine_->all_to_all(parts, received);
   });
+  if (wait) {
+    return [wait, sum, addend = received[0]] {
+      wait();
+      sum.add_(addend);
+    };
+  }
   for (const at::Tensor& addend : engine_ ? received : parts) sum.add_(addend);
+  return [] {};
 }
 
-void Group::all_gather(const char* name, const at::Tensor& whole, const at::Tensor& part) {
+Wait Group::start_all_gather(const char* name, const at::Tensor& whole, const at::Tensor& part) {
   const std::vector<at::Tensor> parts = whole.split(part.numel());
-  if (parts[rank_].data_ptr() != part.data_ptr()) parts[rank_].copy_(part);
+  Wait wait;
   waiting_in(name, [&] {
-    if (engine_->all_gather(whole, parts[rank_])) return;
-    engine_->all_to_all(std::vector(size_, part), parts);
+    wait = engine_->start_all_gather(whole, part);
+    if (!wait) engine_->all_to_all(std::vector(size_, part), parts);
   });
+  if (wait) return wait;
+  if (parts[rank_].data_ptr() != part.data_ptr()) parts[rank_].copy_(part);
+  return [] {};
 }
 
 void Group::download(const char* name, const at::Tensor& from, const at::Tensor& to) {
-  to.copy_(from, /*non_blocking=*/true);
-  if (from.is_cpu()) return;
-  c10::Event arrived(from.device().type());
-  arrived.record(torch_compat::current_stream(from.device()));
+  if (from.is_cpu()) return (void)to.copy_(from);
   link_.enter_collective(name);
-  while (!arrived.query()) {  // Throws a kernel's error, which is this rank's own.
-    guarded([&] { engine_->check_queued_work(); });
-    std::this_thread::yield();
-  }
+  to.copy_(from);
   link_.leave_collective();
 }
 

@@ -30,14 +30,22 @@ class Group {
                   const std::vector<at::Tensor>& receives);
 
   // `whole` is flat, and holds one part of equal size for each rank.
+  // Only NCCL returns from a start before the end.
   /// Adds to `sum` this rank's part of every rank's `whole`, which may be of a narrower type.
-  void reduce_scatter(const char* name, const at::Tensor& whole, const at::Tensor& sum);
+  [[nodiscard]] Wait start_reduce_scatter(const char* name, const at::Tensor& whole,
+                                          const at::Tensor& sum);
   /// Fills `whole` with every rank's `part`, which may be its own part of `whole`.
-  void all_gather(const char* name, const at::Tensor& whole, const at::Tensor& part);
+  [[nodiscard]] Wait start_all_gather(const char* name, const at::Tensor& whole,
+                                      const at::Tensor& part);
+  void all_gather(const char* name, const at::Tensor& whole, const at::Tensor& part) {
+    start_all_gather(name, whole, part)();
+  }
 
   /// Collective. Copies the result of a collective into the host tensor `to`. On a GPU this is
-  /// where the host waits for all that is queued, and where errors of the engine come to light.
+  /// where the host waits for all that is queued.
   void download(const char* name, const at::Tensor& from, const at::Tensor& to);
+  /// As in Engine.
+  [[nodiscard]] bool is_held_by_peers() { return engine_ && engine_->is_held_by_peers(); }
 
   // Messages of any size. Ranks that call different ones fail the job.
   [[nodiscard]] std::string broadcast_bytes(const char* name, std::string bytes, int root);

@@ -36,7 +36,7 @@ Range positions_left(const Dataset& dataset, const FeedOptions& options) {
 /// Gathering a few rows in memory takes less time than handing them over from another thread.
 int loader_threads(const Dataset& dataset, const FeedOptions& options) {
   constexpr std::int64_t kFewBytes = std::int64_t{1} << 18U;
-  if (typeid(dataset) != typeid(TensorDataset) || dataset.size() == 0 || options.on_read) {
+  if (typeid(dataset) != typeid(TensorDataset) || dataset.size() == 0 || options.upload) {
     return options.workers;
   }
   Random unused(0);
@@ -107,10 +107,12 @@ class DatasetFeed final : public Feed {
     for (std::int64_t i = 0; i < mine.size(); ++i) indices[i] = order_.sample_at(mine.begin + i);
     seeds.begin_batch(mine.begin);
     try {
-      Batch batch = dataset_.get_batch(indices, [&](std::size_t i) {
+      const auto random_for = [&](std::size_t i) {
         return seeds.for_sample(mine.begin + static_cast<std::int64_t>(i));
-      });
-      if (options_.on_read) options_.on_read(batch);
+      };
+      Batch batch = options_.upload ? dataset_.get_packed_batch(indices, random_for)
+                                    : dataset_.get_batch(indices, random_for);
+      if (options_.upload) options_.upload(batch);
       batch.indices = std::move(indices);
       return batch;
     } catch (...) {

@@ -70,6 +70,14 @@ std::string current_exception_text() {
 
 void rethrow_read_error(const std::string& what) {
   constexpr std::string_view kFix = "\n  fix: ";
+  try {
+    throw;
+  } catch (const c10::AcceleratorError&) {  // An earlier kernel's, and no fault of this data.
+    throw;
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it is described below.
+  }
   const std::string text = current_exception_text();
   if (text.starts_with("cannot load sample ")) throw;
   const auto fix = text.find(kFix);

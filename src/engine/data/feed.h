@@ -33,7 +33,10 @@ struct FeedOptions {
   std::int64_t consumed = 0;  ///< A dataset resumes after this many samples of all ranks.
   StreamPlace stream_place;   ///< A stream resumes here.
   std::function<void()> on_progress = [] {};  ///< Called while a stream is replayed.
-  std::function<void(Batch&)> on_read{};      ///< Called on the thread that read a dataset's batch.
+  /// Set for a GPU. Called on the thread that read a batch, which a dataset then gives packed.
+  std::function<void(Batch&)> upload{};
+  /// Kept from pass to pass: whether the source is known to leave the global generator alone.
+  bool* is_vetted = nullptr;
 };
 
 struct MicroBatch {

@@ -39,7 +39,7 @@ void warn_of_global_generator();
 
 /// Reads items 0 to `count` - 1 in order, ahead of time where that is safe.
 ///
-/// The first item is always read on the training thread. If that drew from the global generator,
+/// A source's first item is read on the training thread. If that drew from the global generator,
 /// all are, since such a source may seed it or draw on a GPU too. Draws in later items alone get
 /// the same numbers on any thread, from a PrivateGenerator.
 template <typename Item>
@@ -55,6 +55,8 @@ class Loader {
         read_(std::move(read)) {}
 
   [[nodiscard]] Item next() {
+    bool* const is_vetted = options_.is_vetted;
+    if (!prefetcher_ && threads_ > 1 && is_vetted != nullptr && *is_vetted) start_threads();
     if (prefetcher_) return prefetcher_->next();
     const c10::NoGradGuard no_grad;
     SampleSeeds seeds(options_, true);
@@ -63,6 +65,7 @@ class Loader {
       warn_of_global_generator();
       threads_ = 0;
     }
+    if (threads_ > 0 && is_vetted != nullptr) *is_vetted = true;
     if (threads_ > 0) start_threads();
     return item;
   }

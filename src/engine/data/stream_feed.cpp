@@ -38,6 +38,7 @@ class StreamReader {
     if (!in_hand_ && std::ssize(samples) < count) place_.position = stream_.position();
     if (!samples.empty()) {
       piece.batch = stream_.collate(samples);
+      if (options_.upload) options_.upload(piece.batch);
       piece.batch.indices = std::move(indices);
     }
     piece.place = place_;

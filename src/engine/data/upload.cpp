@@ -2,6 +2,7 @@
 
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
+
 #include "engine/torch_compat/streams.h"
 
 namespace lockstep {
@@ -29,8 +30,8 @@ void start_copies(Batch& batch, c10::Stream stream) {
 
 class UploadingFeed final : public Feed {
  public:
-  UploadingFeed(std::unique_ptr<Feed> feed, c10::Stream copies)
-      : feed_(std::move(feed)), copies_(copies) {}
+  UploadingFeed(std::unique_ptr<Feed> feed, const Dataset* dataset, c10::Stream copies)
+      : feed_(std::move(feed)), dataset_(dataset), copies_(copies) {}
 
   StepShape begin_step() override { return feed_->begin_step(); }
   [[nodiscard]] bool has_more() const override { return feed_->has_more(); }
@@ -39,7 +40,6 @@ class UploadingFeed final : public Feed {
   [[nodiscard]] std::optional<MicroBatch> next() override {
     std::optional<MicroBatch> micro = feed_->next();
     if (!micro) return micro;
-    start_copies(batch_in(*micro), copies_);
     const c10::Stream compute = torch_compat::current_stream(copies_.device());
     c10::Event copied(copies_.device_type());
     copied.record(copies_);
@@ -52,11 +52,13 @@ class UploadingFeed final : public Feed {
         tensor = tensor.to(compute.device());
       }
     });
+    if (dataset_ != nullptr) dataset_->unpack(batch_in(*micro));
     return micro;
   }
 
  private:
   std::unique_ptr<Feed> feed_;
+  const Dataset* dataset_;  // Null for a stream.
   c10::Stream copies_;
 };
 
@@ -66,8 +68,9 @@ std::unique_ptr<Feed> open_feed_on(c10::Device device, Source& source, FeedOptio
   if (device.is_cpu()) return open_feed(source, options);
   // One for the process, since the allocator caches memory stream by stream.
   static const c10::Stream copies = torch_compat::side_stream(device);
-  options.on_read = [](Batch& batch) { start_copies(batch, copies); };
-  return std::make_unique<UploadingFeed>(open_feed(source, options), copies);
+  options.upload = [](Batch& batch) { start_copies(batch, copies); };
+  return std::make_unique<UploadingFeed>(open_feed(source, options),
+                                         dynamic_cast<const Dataset*>(&source), copies);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 #include "engine/optim/flat_parameters.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/_foreach_zero.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
@@ -167,10 +169,38 @@ void FlatParameters::await_gradients() {
 }
 
 void FlatParameters::after_accumulation(std::size_t index) {
-  adopt_gradient(index);
+  const std::size_t bucket = parameters_[index].bucket;
+  can_wait_for_bucket(index) ? make_room(buckets_[bucket]) : adopt_gradient(index);
   if (!has_gradient(index)) return;  // The graph gave it none.
-  const bool completes_bucket = --awaited_[parameters_[index].bucket] == 0;
+  const bool completes_bucket = --awaited_[bucket] == 0;
+  if (completes_bucket) adopt_together(buckets_[bucket]);
   for (const Listener& listener : listeners_) listener(index, completes_bucket);
+}
+
+// On a GPU each copy costs a launch. On a CPU, one made at once finds the gradient in the cache.
+bool FlatParameters::can_wait_for_bucket(std::size_t index) const {
+  const FlatParameter& parameter = parameters_[index];
+  if (parameter.gradient.is_cpu() || parameter.handles.size() > 1) return false;
+  const at::Tensor& fresh = parameter.handles[0].grad();
+  return fresh.defined() && !fresh.is_sparse() && !fresh.is_same(parameter.gradient);
+}
+
+void FlatParameters::make_room(const Bucket& bucket) {
+  if (torch_compat::ensure_memory(bucket.gradients)) bucket.gradients.zero_();
+}
+
+void FlatParameters::adopt_together(const Bucket& bucket) {
+  std::vector<at::Tensor> places;
+  std::vector<at::Tensor> fresh;
+  for (std::int64_t i = bucket.parameters.begin; i < bucket.parameters.end; ++i) {
+    if (!can_wait_for_bucket(i)) continue;
+    const at::Tensor& place = places.emplace_back(parameters_[i].gradient);
+    fresh.push_back(std::exchange(parameters_[i].handles[0].mutable_grad(), place));
+  }
+  if (places.empty()) return;
+  const c10::NoGradGuard no_grad;
+  make_room(bucket);
+  at::_foreach_copy_(places, fresh);
 }
 
 void FlatParameters::release_gradients() {
@@ -188,8 +218,7 @@ void FlatParameters::release_gradients(const Bucket& bucket) {
 void FlatParameters::adopt_gradient(std::size_t index) {
   const FlatParameter& parameter = parameters_[index];
   const c10::NoGradGuard no_grad;
-  const at::Tensor& of_bucket = buckets_[parameter.bucket].gradients;
-  if (torch_compat::ensure_memory(of_bucket)) of_bucket.zero_();
+  make_room(buckets_[parameter.bucket]);
   bool filled = parameter.handles[0].grad().is_same(parameter.gradient);
   for (const at::Tensor& handle : parameter.handles) {
     const at::Tensor& fresh = handle.grad();
@@ -208,10 +237,13 @@ void FlatParameters::adopt_gradient(std::size_t index) {
 
 bool FlatParameters::seal(std::size_t index) {
   const Bucket& bucket = buckets_[index];
+  adopt_together(bucket);
+  std::vector<at::Tensor> unused;
   for (std::int64_t i = bucket.parameters.begin; i < bucket.parameters.end; ++i) {
     adopt_gradient(i);  // A hook may have replaced it.
-    if (!has_gradient(i)) parameters_[i].gradient.zero_();
+    if (!has_gradient(i)) unused.push_back(parameters_[i].gradient);
   }
+  if (!unused.empty()) at::_foreach_zero_(unused);
   if (!bucket.gradients.is_cpu()) return false;
   if (are_safe_to_sum(bucket.gradients)) return true;
   if (layout_.tolerates_overflow || all_finite(bucket.gradients)) return false;

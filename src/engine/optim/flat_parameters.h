@@ -100,7 +100,11 @@ class FlatParameters {
   [[nodiscard]] int block_of(const FlatParameter& parameter) const;
   void add_bucket(Range parameters);
   void after_accumulation(std::size_t index);
+  [[nodiscard]] bool can_wait_for_bucket(std::size_t index) const;
+  static void make_room(const Bucket& bucket);
   void adopt_gradient(std::size_t index);
+  /// Those of its gradients that could wait, in one copy.
+  void adopt_together(const Bucket& bucket);
 
   Layout layout_;
   std::vector<FlatParameter> parameters_;

@@ -2,13 +2,14 @@
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/_fused_sgd.h>
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <span>
@@ -26,14 +27,38 @@ struct GroupSettings {
   double weight_decay;
 };
 
-/// Neighbouring elements of one bucket that one kernel call can update.
-struct Run {
-  at::Tensor values;
-  at::Tensor gradients;
-  std::vector<at::Tensor> moments;
+/// Runs of neighbouring elements, in any buckets, that one kernel call can update.
+struct Runs {
+  std::size_t group;
   GroupSettings settings;
-  std::int64_t step;   ///< From 1.
+  std::int64_t step;  ///< From 1.
+  std::vector<at::Tensor> values{};
+  std::vector<at::Tensor> gradients{};
+  std::array<std::vector<at::Tensor>, 2> moments{};
+};
+
+/// ATen's Adam reads its step from the device. Views of a table cost no launch.
+class StepNumbers {
+ public:
+  at::Tensor of(std::int64_t step, at::Device device) {
+    const std::int64_t first = step / kPageSize * kPageSize;
+    if (pages_.size() > kMostPages) pages_.clear();
+    at::Tensor& page = pages_[first];
+    if (!page.defined()) {
+      page = at::arange(first, first + kPageSize, at::TensorOptions(at::kFloat).device(device));
+    }
+    return page[step - first];
+  }
+
+ private:
+  static constexpr std::int64_t kPageSize = 1024;
+  static constexpr std::size_t kMostPages = 64;
+  std::map<std::int64_t, at::Tensor> pages_;
+};
+
+struct UpdateContext {
   bool on_one_thread;  ///< On every rank, since all must choose a kernel that rounds alike.
+  StepNumbers steps{};
 };
 
 void require(bool holds, const char* name, double value, const char* rule) {
@@ -70,14 +95,14 @@ std::string settings_text(const AdamLike& adam) {
                      adam.beta1, adam.beta2, adam.eps);
 }
 
-void update(const SGD& sgd, const Run& run) {
-  at::_fused_sgd_(run.values, run.gradients, run.moments, run.settings.weight_decay, sgd.momentum,
-                  run.settings.lr, sgd.dampening, sgd.nesterov, /*maximize=*/false,
-                  run.step == 1 && !run.moments.empty());
+void update(const SGD& sgd, const Runs& run, UpdateContext& /*context*/) {
+  at::_fused_sgd_(run.values, run.gradients, run.moments[0], run.settings.weight_decay,
+                  sgd.momentum, run.settings.lr, sgd.dampening, sgd.nesterov, /*maximize=*/false,
+                  run.step == 1 && !run.moments[0].empty());
 }
 /// With one division an element rather than ATen's two, and the widest vectors.
 template <typename AdamLike>
-void update_on_one_thread(const AdamLike& adam, const Run& run) {
+void update_on_one_thread(const AdamLike& adam, const Runs& run, std::size_t i) {
   constexpr bool kDecoupled = std::same_as<AdamLike, AdamW>;
   const auto [lr, decay] = run.settings;
   const auto real = [](double value) { return static_cast<float>(value); };
@@ -89,15 +114,17 @@ void update_on_one_thread(const AdamLike& adam, const Run& run) {
                  .step_size = real(lr / (1 - std::pow(adam.beta1, run.step))),
                  .root_scale = real(1 / std::sqrt(1 - std::pow(adam.beta2, run.step))),
                  .eps = real(adam.eps)},
-                run.values.data_ptr<float>(), run.gradients.data_ptr<float>(),
-                run.moments[0].data_ptr<float>(), run.moments[1].data_ptr<float>(),
-                run.values.numel());
+                run.values[i].data_ptr<float>(), run.gradients[i].data_ptr<float>(),
+                run.moments[0][i].data_ptr<float>(), run.moments[1][i].data_ptr<float>(),
+                run.values[i].numel());
 }
 
 template <typename AdamLike>
-void update(const AdamLike& adam, const Run& run) {
-  if (run.values.is_cpu() && run.values.scalar_type() == at::kFloat && run.on_one_thread) {
-    return update_on_one_thread(adam, run);
+void update(const AdamLike& adam, const Runs& run, UpdateContext& context) {
+  const at::Tensor& first = run.values[0];
+  if (first.is_cpu() && first.scalar_type() == at::kFloat && context.on_one_thread) {
+    for (std::size_t i = 0; i < run.values.size(); ++i) update_on_one_thread(adam, run, i);
+    return;
   }
   const auto kernel = [](const auto&... arguments) {
     if constexpr (std::same_as<AdamLike, Adam>) {
@@ -107,8 +134,9 @@ void update(const AdamLike& adam, const Run& run) {
     }
   };
   kernel(run.values, run.gradients, run.moments[0], run.moments[1], at::TensorList(),
-         at::scalar_tensor(run.step, run.values.options().dtype(at::kFloat)), run.settings.lr,
-         adam.beta1, adam.beta2, run.settings.weight_decay, adam.eps, /*amsgrad=*/false,
+         std::vector(run.values.size(), context.steps.of(run.step, first.device())),
+         run.settings.lr, adam.beta1, adam.beta2, run.settings.weight_decay, adam.eps,
+         /*amsgrad=*/false,
          /*maximize=*/false);
 }
 
@@ -152,7 +180,7 @@ class FusedOptimizer final : public Optimizer {
       : algorithm_(algorithm),
         flat_(flat),
         ranks_(ranks),
-        on_one_thread_(all_have_one_thread(ranks)),
+        context_{all_have_one_thread(ranks)},
         names_(moment_names(algorithm)),
         group_of_(assign_groups(groups, flat.parameters())),
         steps_(flat.parameters().size()) {
@@ -179,13 +207,15 @@ class FusedOptimizer final : public Optimizer {
   void step() override {
     const c10::NoGradGuard no_grad;
     const auto& parameters = flat_.parameters();
+    std::vector<Runs> calls;
     for (std::size_t first = 0, end = 0; first < parameters.size(); first = end) {
       end = first + 1;
       if (!flat_.is_to_be_updated(first)) continue;
       while (end < parameters.size() && joins(first, end)) ++steps_[end++];
       ++steps_[first];
-      update_owned(first, {parameters[first].range.begin, parameters[end - 1].range.end});
+      add_owned(calls, first, {parameters[first].range.begin, parameters[end - 1].range.end});
     }
+    for (const Runs& runs : calls) update(algorithm_, runs, context_);
   }
 
   void set_rate_factor(double factor) override { factor_ = factor; }
@@ -266,7 +296,7 @@ class FusedOptimizer final : public Optimizer {
            flat_.parameters()[next].bucket == flat_.parameters()[first].bucket;
   }
 
-  void update_owned(std::size_t first, Range range) {
+  void add_owned(std::vector<Runs>& calls, std::size_t first, Range range) {
     const std::size_t index = flat_.parameters()[first].bucket;
     const Bucket& bucket = flat_.buckets()[index];
     const std::int64_t begin = std::max(range.begin, bucket.owned.begin);
@@ -276,19 +306,27 @@ class FusedOptimizer final : public Optimizer {
     const auto part = [&](const at::Tensor& owned) {  // A view takes a microsecond.
       return count == owned.numel() ? owned : owned.narrow(0, begin - bucket.owned.begin, count);
     };
-    Run run{.values = part(bucket.owned_values),
-            .gradients = part(bucket.owned_gradients),
-            .settings = {group.lr * factor_, group.weight_decay},
-            .step = steps_[first],
-            .on_one_thread = on_one_thread_};
-    for (const at::Tensor& moment : moments_[index]) run.moments.push_back(part(moment));
-    update(algorithm_, run);
+    // Only the latest few are tried, since parameters that are seldom used may all differ in step.
+    const auto latest = std::span(calls).last(std::min(calls.size(), 2 * groups_.size()));
+    const auto found = std::ranges::find_if(latest, [&](const Runs& runs) {
+      return runs.group == group_of_[first] && runs.step == steps_[first] &&
+             runs.values[0].dtype() == bucket.values.dtype();
+    });
+    Runs& runs =
+        found != latest.end()
+            ? *found
+            : calls.emplace_back(
+                  Runs{group_of_[first], {group.lr * factor_, group.weight_decay}, steps_[first]});
+    runs.values.push_back(part(bucket.owned_values));
+    runs.gradients.push_back(part(bucket.owned_gradients));
+    for (std::size_t m = 0; m < names_.size(); ++m)
+      runs.moments.at(m).push_back(part(moments_[index][m]));
   }
 
   Algorithm algorithm_;
   const FlatParameters& flat_;
   Group& ranks_;
-  bool on_one_thread_;
+  UpdateContext context_;
   std::vector<std::string> names_;
   std::vector<GroupSettings> groups_;
   std::vector<std::size_t> group_of_;

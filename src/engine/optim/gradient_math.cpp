@@ -7,6 +7,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <map>
 
 #include "engine/comm/group.h"
 #include "engine/comm/vector_kernels.h"
@@ -26,6 +27,13 @@ std::vector<at::Tensor> held_gradients(const FlatParameters& flat) {
     held.push_back(flat.layout().shards_gradients ? bucket.owned_gradients : bucket.gradients);
   }
   return held;
+}
+
+const at::Tensor& one_on(at::Device device) {
+  static auto& ones = *new std::map<int, at::Tensor>;  // Never freed: CUDA may be gone by then.
+  at::Tensor& one = ones[device.index()];
+  if (!one.defined()) one = at::ones({1}, at::TensorOptions(at::kFloat).device(device));
+  return one;
 }
 
 at::Tensor sum_of_squares(const at::Tensor& values) {
@@ -71,10 +79,9 @@ void flag_non_finite_gradients(const FlatParameters& flat, const at::Tensor& fla
     if (!std::ranges::all_of(held, all_finite)) flag.add_(1);
     return;
   }
-  const auto options = flag.options().dtype(at::kFloat);
-  at::Tensor found = at::zeros({1}, options);
-  at::_amp_foreach_non_finite_check_and_unscale_(held, found, at::ones({1}, options));
-  flag.add_(found);
+  at::Tensor found = flag.to(at::kFloat);  // As a rule, the flag itself.
+  at::_amp_foreach_non_finite_check_and_unscale_(held, found, one_on(flag.device()));
+  if (!found.is_same(flag)) flag.copy_(found);
 }
 
 std::string name_non_finite_gradient(const FlatParameters& flat) {

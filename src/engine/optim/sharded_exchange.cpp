@@ -32,6 +32,7 @@ class ShardedExchange final : public GradientExchange {
   }
 
   void begin_step(std::int64_t /*slots*/) override {
+    finish_reducing();
     for (const Bucket& bucket : flat_.buckets()) {
       drop(bucket);
       torch_compat::ensure_memory(bucket.owned_gradients);
@@ -46,6 +47,7 @@ class ShardedExchange final : public GradientExchange {
   void after_filler() override { after_micro_batch(0); }
 
   void finish() override {
+    finish_reducing();
     const at::Tensor message = control_.message();
     flag_non_finite_gradients(flat_, ControlBlock::entry_of(message, ControlBlock::kNotFinite));
     group_.all_reduce(kGradientExchange, message);
@@ -64,10 +66,15 @@ class ShardedExchange final : public GradientExchange {
     const Bucket& bucket = flat_.buckets()[index];
     flat_.seal(index);
     const bool narrows = compresses_ && bucket.gradients.scalar_type() == at::kFloat;
-    group_.reduce_scatter(kGradientExchange,
-                          narrows ? bucket.gradients.to(at::kBFloat16) : bucket.gradients,
-                          bucket.owned_gradients);
+    const at::Tensor whole = torch_compat::take_memory(bucket.gradients);
     drop(bucket);
+    finish_reducing();
+    reducing_ = group_.start_reduce_scatter(
+        kGradientExchange, narrows ? whole.to(at::kBFloat16) : whole, bucket.owned_gradients);
+  }
+
+  void finish_reducing() {
+    if (reducing_) std::exchange(reducing_, {})();
   }
 
   void drop(const Bucket& bucket) {
@@ -80,6 +87,7 @@ class ShardedExchange final : public GradientExchange {
   Group& group_;
   CollectiveScheduler& collective_scheduler_;
   bool compresses_;
+  Wait reducing_;  // One bucket is on its way while the backward pass fills the next.
 };
 
 }  // namespace

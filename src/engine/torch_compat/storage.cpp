@@ -11,6 +11,14 @@ void free_memory(const at::Tensor& flat) {
   flat.storage().set_nbytes(std::size_t{0});
 }
 
+at::Tensor take_memory(const at::Tensor& flat) {
+  at::Tensor heir = at::empty({0}, flat.options());
+  heir.storage().set_data_ptr_noswap(flat.storage().set_data_ptr({nullptr, flat.device()}));
+  heir.storage().set_nbytes(flat.nbytes());
+  flat.storage().set_nbytes(std::size_t{0});
+  return heir.as_strided(flat.sizes(), flat.strides());
+}
+
 bool ensure_memory(const at::Tensor& flat) {
   if (has_memory(flat)) return false;
   flat.storage().set_data_ptr_noswap(flat.storage().allocator()->allocate(flat.nbytes()));

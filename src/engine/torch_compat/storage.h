@@ -10,6 +10,8 @@ namespace lockstep::torch_compat {
 
 [[nodiscard]] bool has_memory(const at::Tensor& flat);
 void free_memory(const at::Tensor& flat);
+/// A tensor like `flat` that takes its memory over, and leaves it none.
+[[nodiscard]] at::Tensor take_memory(const at::Tensor& flat);
 /// Returns whether it had none. New memory is not initialised.
 bool ensure_memory(const at::Tensor& flat);
 

@@ -1,4 +1,5 @@
 #pragma once
+#include <c10/core/Event.h>
 #include <c10/core/Stream.h>
 
 namespace lockstep::torch_compat {
@@ -8,6 +9,9 @@ namespace lockstep::torch_compat {
 /// The stream on which this thread's operators run.
 [[nodiscard]] c10::Stream current_stream(c10::Device device);
 /// One for work that is to overlap theirs.
-[[nodiscard]] c10::Stream side_stream(c10::Device device);
+[[nodiscard]] c10::Stream side_stream(c10::Device device, bool is_urgent = false);
+
+/// A CUDA stream's cudaStream_t.
+[[nodiscard]] void* cuda_handle_of(c10::Stream stream);
 
 }  // namespace lockstep::torch_compat

@@ -23,9 +23,11 @@ Precision resolve_precision(const TrainerOptions& options) {
   return options.precision == "16-mixed" ? Precision::kFloat16 : Precision::kBfloat16;
 }
 
-LoaderPlan resolve_loaders(const TrainerOptions& options, int cpus) {
-  // A loader thread with no CPU of its own would only take turns with training.
-  const int workers = options.num_workers.value_or(std::min(cpus / 2, 4));
+LoaderPlan resolve_loaders(const TrainerOptions& options, int cpus, bool on_gpu) {
+  // A loader thread with no CPU of its own would only take turns with training, which on a GPU
+  // needs just one. There, each thread's batches wait in the GPU's memory.
+  const int workers =
+      options.num_workers.value_or(on_gpu ? std::clamp(cpus - 1, 1, 12) : std::min(cpus / 2, 4));
   return {.workers = workers < 0 ? cpus : workers, .prefetch_factor = options.prefetch_factor};
 }
 
@@ -136,20 +138,20 @@ CheckpointPlan resolve_checkpoints(const TrainerOptions& options) {
           .needs_monitor = !options.monitor.empty()};
 }
 
-EvaluationPlan resolve_evaluation(const TrainerOptions& options, int cpus) {
+EvaluationPlan resolve_evaluation(const TrainerOptions& options, int cpus, bool on_gpu) {
   return {.precision = resolve_precision(options),
-          .loaders = resolve_loaders(options, cpus),
+          .loaders = resolve_loaders(options, cpus, on_gpu),
           .validation_batches = options.limit_val_batches,
           .test_batches = options.limit_test_batches,
           .prediction_batches = options.limit_predict_batches,
           .sanity_batches = options.num_sanity_val_steps};
 }
 
-FitPlan resolve_fit(const TrainerOptions& options, int cpus) {
+FitPlan resolve_fit(const TrainerOptions& options, int cpus, bool on_gpu) {
   FitPlan plan{.limits = resolve_limits(options),
                .batches = resolve_batches(options),
                .shuffle = options.shuffle,
-               .loaders = resolve_loaders(options, cpus),
+               .loaders = resolve_loaders(options, cpus, on_gpu),
                .step = resolve_step(options),
                .checkpoints = resolve_checkpoints(options),
                .log_every_n_steps = options.log_every_n_steps,

@@ -23,7 +23,8 @@ void split_batch_in_nodes(TrainerOptions& options, int world_size, int nodes);
 /// Throws UsageError for a monitor whose direction is not known.
 [[nodiscard]] CheckpointPlan resolve_checkpoints(const TrainerOptions& options);
 // `cpus` are those granted to this rank.
-[[nodiscard]] EvaluationPlan resolve_evaluation(const TrainerOptions& options, int cpus);
-[[nodiscard]] FitPlan resolve_fit(const TrainerOptions& options, int cpus);
+[[nodiscard]] EvaluationPlan resolve_evaluation(const TrainerOptions& options, int cpus,
+                                                bool on_gpu = false);
+[[nodiscard]] FitPlan resolve_fit(const TrainerOptions& options, int cpus, bool on_gpu = false);
 
 }  // namespace lockstep

@@ -22,13 +22,16 @@ class SourceData final : public DataSource {
     return dataset_ == nullptr ? "" : dataset_->contents_digest();
   }
   [[nodiscard]] std::unique_ptr<Feed> open(const FeedOptions& options) override {
-    return open_feed_on(device_, *source_, options);
+    FeedOptions own = options;
+    own.is_vetted = &is_vetted_;
+    return open_feed_on(device_, *source_, std::move(own));
   }
 
  private:
   std::shared_ptr<Source> source_;
   const Dataset* dataset_;  // Null for a stream.
   c10::Device device_;
+  bool is_vetted_ = false;
 };
 
 }  // namespace

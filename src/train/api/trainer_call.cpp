@@ -29,7 +29,9 @@ TrainerCall::TrainerCall(Trainer& trainer, TrainerState& state, Module& module, 
       data_(data),
       model_(module, state.callbacks),
       hooks_(state.rank, model_, state.phases, state.position),
-      evaluator_(state.rank, model_, resolve_evaluation(options_, state.setup.runtime.cpus().cpus),
+      evaluator_(state.rank, model_,
+                 resolve_evaluation(options_, state.setup.runtime.cpus().cpus,
+                                    !state.rank.device.is_cpu()),
                  state.phases, hooks_, state.log, state.setup.runtime.interruptions(), progress()) {
   if (state.call != nullptr) {
     throw Error("the Trainer was started from one of its own hooks",
@@ -131,7 +133,7 @@ FitResult TrainerCall::fit(const Path& ckpt_path) {
     const FitOutcome outcome =
         run_fit({state_.rank, model_, state_.position, state_.phases, hooks_, state_.log,
                  evaluator_, state_.setup.run, runtime.interruptions(), progress()},
-                resolve_fit(options_, runtime.cpus().cpus), inputs);
+                resolve_fit(options_, runtime.cpus().cpus, !runtime.device().is_cpu()), inputs);
     state_.history.took_a_step = state_.history.took_a_step || outcome.took_a_step;
     result = {state_.log.latest().latest, outcome.best_checkpoint, outcome.last_checkpoint};
     if (!outcome.interruption) return;

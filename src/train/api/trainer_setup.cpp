@@ -10,12 +10,13 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cluster/link/typed_collectives.h"
-#include "engine/comm/cuda.h"
+#include "engine/gpu/driver.h"
 #include "options/flag.h"
 #include "run/directory/earlier_start.h"
 #include "run/directory/run_directory.h"
 #include "train/api/process_runtime.h"
 #include "train/api/resolve.h"
+#include "train/runtime/process_tuning.h"
 
 namespace lockstep {
 namespace {
@@ -86,6 +87,7 @@ TrainerSetup set_up_trainer(TrainerOptions given, const Flags& flags) {
   }
   (void)resolve_checkpoints(options);  // A monitor is refused before the program loads its data.
   runtime.set_compute(options.threads, options.deterministic);
+  tune_kernels(options.matmul_precision, options.benchmark);
   at::manual_seed(seed);
   if (const auto& old = options::FlagSet::of(flags).old_spellings; !old.empty()) {
     console::warn("old spellings still work: " + join(old, "; "));

@@ -23,6 +23,20 @@ void Collector::add(const std::string& name, const at::Tensor& values,
   }
   rows.values.push_back(values.detach().clone());  // The step may reuse its memory.
   rows.indices.insert(rows.indices.end(), indices.begin(), indices.end());
+  // Each move makes the host wait, so it takes many batches at once.
+  constexpr std::size_t kMostOnDevice = std::size_t{16} << 20U;
+  constexpr std::size_t kLeastBlock = 512;
+  if (!values.is_cpu()) bytes_on_device_ += std::max(values.nbytes(), kLeastBlock);
+  if (bytes_on_device_ >= kMostOnDevice) move_to_host();
+}
+
+void Collector::move_to_host() {
+  for (auto& [name, rows] : rows_) {
+    for (; rows.on_host < rows.values.size(); ++rows.on_host) {
+      rows.values[rows.on_host] = rows.values[rows.on_host].cpu();
+    }
+  }
+  bytes_on_device_ = 0;
 }
 
 NamedTensors Collector::sorted() const {

@@ -27,11 +27,14 @@ class Collector {
   struct Rows {
     std::vector<at::Tensor> values;
     std::vector<std::int64_t> indices;
+    std::size_t on_host = 0;  ///< So many of `values`, from the first, are known to be.
   };
 
+  void move_to_host();
   [[nodiscard]] NamedTensors sorted() const;
 
   std::map<std::string, Rows> rows_;
+  std::size_t bytes_on_device_ = 0;
 };
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <lockstep/error.h>
 
 #include <cmath>
+#include <span>
 
 #include "base/text.h"
 #include "engine/comm/group.h"
@@ -15,21 +16,35 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kMostPending = 4096;
+constexpr std::int64_t kMostKeptWhole = 1024;
 
 std::string suffix_of(int dataloader_idx) {
   return fmt::format("/dataloader_idx_{}", dataloader_idx);
 }
 
+Observation observe(std::span<const double> values, double weight) {
+  Observation all{0, weight, values[0], values[0]};
+  for (const double value : values) {
+    all.sum += value;
+    if (value < all.lowest || std::isnan(value)) all.lowest = value;
+    if (value > all.highest || std::isnan(value)) all.highest = value;
+  }
+  return all;
+}
+
 /// Adds logged tensors to their tables, with one copy from their device.
 template <typename Pending>
 void enter_all(const std::vector<Pending>& all) {
-  std::vector<at::Tensor> summaries;
-  for (const Pending& one : all) summaries.push_back(one.summary);
-  const at::Tensor on_host = at::cat(summaries).cpu();
-  const auto* numbers = on_host.const_data_ptr<double>();
+  std::vector<at::Tensor> parts;
+  for (const Pending& one : all) parts.push_back(one.numbers);
+  const at::Tensor on_host = at::cat(parts).cpu();
+  const auto* next = on_host.const_data_ptr<double>();
   for (const Pending& one : all) {
-    Observation observation{numbers[0], one.weight, numbers[1], numbers[2]};
-    numbers += 3;
+    const std::span<const double> numbers(next, one.numbers.numel());
+    next += numbers.size();
+    Observation observation = one.is_summary
+                                  ? Observation{numbers[0], one.weight, numbers[1], numbers[2]}
+                                  : observe(numbers, one.weight);
     if (one.reduce == Reduce::kMean) observation.sum *= one.weight / one.count;
     for (const auto& [table, key, step] : one.destinations) {
       table->add(key, observation, one.reduce, step);
@@ -63,10 +78,17 @@ void Recorder::log(const std::string& name, double value, const LogOptions& opti
 void Recorder::log(const std::string& name, const at::Tensor& values, const LogOptions& options) {
   if (values.dim() == 0 && values.is_cpu()) return log(name, values.item<double>(), options);
   if (values.numel() == 0) return;
-  const at::Tensor reals = values.detach().to(at::kDouble);
+  // On a GPU, a copy takes one launch and a summary five.
+  const bool is_summary = values.is_cpu() || values.numel() > kMostKeptWhole;
+  const at::Tensor reals =
+      values.detach().to(at::kDouble, /*non_blocking=*/false, /*copy=*/!is_summary);
   const auto count = static_cast<double>(reals.numel());
   const double weight = values.dim() == 0 ? weight_of_one(options) : options.weight.value_or(count);
-  Pending one{at::stack({reals.sum(), reals.min(), reals.max()}), count, weight, options.reduce,
+  Pending one{is_summary ? at::stack({reals.sum(), reals.min(), reals.max()}) : reals.flatten(),
+              is_summary,
+              count,
+              weight,
+              options.reduce,
               destinations(name, weight, options)};
   if (values.is_cpu()) return enter_all(std::vector{one});
   pending_.push_back(std::move(one));

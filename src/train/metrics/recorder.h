@@ -58,7 +58,8 @@ class Recorder {
     std::int64_t step = 0;
   };
   struct Pending {
-    at::Tensor summary;  ///< The sum, the least and the greatest.
+    at::Tensor numbers;
+    bool is_summary;  ///< They are the sum, the least and the greatest, and not the values.
     double count;
     double weight;
     Reduce reduce;

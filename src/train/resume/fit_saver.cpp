@@ -8,10 +8,11 @@
 namespace lockstep {
 namespace {
 
-NamedTensors clone_all(NamedTensors tensors) {
+NamedTensors copy_all_to_host(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) {
     if (name.starts_with(kGuestOptimizer)) continue;  // A validation leaves it alone.
-    if (tensor.defined()) tensor = tensor.detach().clone();
+    if (tensor.defined())
+      tensor = tensor.detach().to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
   }
   return tensors;
 }
@@ -53,8 +54,8 @@ bool FitSaver::undo_if_interrupted(const std::function<bool()>& validate) {
   if (may_be_saved && parts_.rank.is_main()) {
     model = state_of(parts_.model);
     if (optimizers_.shards() != nullptr) optimizers_.shards()->leave_out(model);
-    model = clone_all(std::move(model));
-    state = clone_all(std::move(state));
+    model = copy_all_to_host(std::move(model));
+    state = copy_all_to_host(std::move(state));
   }
   // A guest leaves eval mode in a hook that an interrupted validation does not reach.
   const Modes modes = parts_.model.is_guest() ? parts_.model.modes() : Modes{};

@@ -5,15 +5,16 @@
 
 #include <cstdlib>
 
+#include "base/console.h"
 #include "cluster/link/typed_collectives.h"
-#include "engine/comm/cuda.h"
+#include "cluster/plan/nccl_network.h"
 
 namespace lockstep {
 
-Placement::Placement(DeviceRequest request, Environment env)
+Placement::Placement(DeviceRequest request, Environment env, VisibleGpus (*find)())
     : env_(std::move(env)),
       request_(std::move(request)),
-      visible_(request_.accelerator == "cpu" ? VisibleGpus{} : find_gpus()),
+      visible_(request_.accelerator == "cpu" ? VisibleGpus{} : find()),
       on_gpus_(uses_gpus(request_, visible_, env_)) {}
 
 LaunchPlan Placement::plan(LaunchRequest launch) const {
@@ -38,6 +39,8 @@ c10::Device Placement::take_device(JobLink& link) const {
                      "check that node with nvidia-smi, or train on CPUs with --accelerator cpu");
   }
   link.barrier("start-up");
+  if (visible_.is_wasted)
+    console::warn("this run is on CPUs, and leaves a GPU unused: " + visible_.obstacle);
   if (!on_gpus_) return c10::kCPU;
 
   // Each rank chooses for itself, since an error quotes its own variables. A node has few GPUs.
@@ -47,19 +50,21 @@ c10::Device Placement::take_device(JobLink& link) const {
   };
   const auto seen = decide_values_by_node(link, "start-up", visible_.names, tell_all);
   const int index = choose_gpu(request_, seen, link.self().local_rank, env_);
-  use_gpu(index);
-  return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
+  const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+  use_gpu(device);
+  return device;
 }
 
 ChosenEngine Placement::extend_to(c10::Device device, ChosenEngine host, JobLink& link,
-                                  const std::string& backend, const std::string& interface) {
+                                  const std::string& backend, const std::string& interface) const {
   if (device.is_cpu() || !host.engine) return host;
   if (backend == "gloo" || backend == "mpi") {
     return {make_routing_engine(std::move(host.engine), nullptr), host.description};
   }
-  ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), 0);
-  return {make_routing_engine(std::move(host.engine), make_nccl_engine(link, device.index())),
-          "NCCL"};
+  if (!nccl_knows_its_network(env_, link.node_count(), list_interfaces())) {
+    ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), 0);
+  }
+  return {make_routing_engine(std::move(host.engine), make_nccl_engine(link, device)), "NCCL"};
 }
 
 }  // namespace lockstep

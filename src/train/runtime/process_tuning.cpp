@@ -92,6 +92,13 @@ void require_repeatable_gpu_kernels() {
   ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   at::globalContext().setDeterministicCuDNN(true);
   at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+  // That would also fill every new tensor with NaN, at a launch each.
+  at::globalContext().setDeterministicFillUninitializedMemory(false);
+}
+
+void tune_kernels(const std::string& matmul_precision, std::optional<bool> benchmark) {
+  if (matmul_precision != "auto") at::globalContext().setFloat32MatmulPrecision(matmul_precision);
+  if (benchmark) at::globalContext().setBenchmarkCuDNN(*benchmark);
 }
 
 void return_freed_memory() {

@@ -1,4 +1,7 @@
 #pragma once
+#include <optional>
+#include <string>
+
 #include "base/os/environment.h"
 
 /// Settings of the whole process.
@@ -12,6 +15,9 @@ void untune_process(const Environment& env);
 
 /// Makes a GPU's results repeatable, and the operators that cannot be throw.
 void require_repeatable_gpu_kernels();
+
+/// As the options of these names ask.
+void tune_kernels(const std::string& matmul_precision, std::optional<bool> benchmark);
 
 /// For after a load whose large temporaries will not be needed again.
 void return_freed_memory();

@@ -130,11 +130,14 @@ Runtime::Runtime(LaunchPlan plan, const Placement& placement, const RuntimeOptio
     interface_ = choose_interface(host_.env, link_->local_address());
     const bool own_cores = sharing_.alike * cpus_.threads <= std::ssize(grant_.affinity);
     if (!chosen.engine) chosen = choose_engine(*link_, backend, own_cores, interface_.address);
-    chosen = Placement::extend_to(device_, std::move(chosen), *link_, backend, interface_.name);
+    chosen = placement.extend_to(device_, std::move(chosen), *link_, backend, interface_.name);
     engine_name_ = chosen.description;
     group_ = std::make_unique<Group>(*link_, std::move(chosen.engine));
+    if (!device_.is_cpu()) gpu_watch_.emplace(*group_, device_);
   } catch (const UsageError& error) {
     link_->fail(error.what(), 2);
+  } catch (const c10::AcceleratorError& error) {
+    link_->fail(error.what_without_backtrace(), 1);
   } catch (const std::exception& error) {
     link_->fail_secondary(error.what());
   }
@@ -262,6 +265,7 @@ void Runtime::finish() {
     if (entry.second) entry.second->close_loggers();
   }
   link_->finish();
+  gpu_watch_.reset();
   group_.reset();
 }
 

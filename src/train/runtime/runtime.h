@@ -9,6 +9,7 @@
 #include "cluster/plan/interfaces.h"
 #include "engine/comm/group.h"
 #include "engine/data/seeding.h"
+#include "engine/gpu/watch.h"
 #include "options/settings.h"
 #include "train/runtime/host.h"
 #include "train/runtime/interruption.h"
@@ -78,6 +79,7 @@ class Runtime {
   std::atomic<RunDirectory*> current_run_ = nullptr;
   std::unique_ptr<JobLink> link_;  // After what its thread uses.
   std::unique_ptr<Group> group_;
+  std::optional<GpuWatch> gpu_watch_;
   std::string engine_name_;
   c10::Device device_ = c10::kCPU;
   GlobalGenerators generators_;

@@ -129,9 +129,21 @@ bool DistributedOptimizer::backward(const at::Tensor& loss, const MicroBatch& mi
   const double share = micro.is_filler ? 0 : how.weight / step_samples_;
   const double factor = share * (scaler_ ? scaler_->scale() : 1);
   parts_.model.backward(loss, factor, [&] {
-    wide.backward(at::full_like(wide, factor), how.retain_graph, /*create_graph=*/false, inputs);
+    wide.backward(first_gradient(wide, factor), how.retain_graph, /*create_graph=*/false, inputs);
   });
   return true;
+}
+
+at::Tensor DistributedOptimizer::first_gradient(const at::Tensor& loss, double factor) {
+  if (loss.is_cpu()) return at::full_like(loss, factor);
+  const at::Tensor& kept = first_gradient_.tensor;
+  if (!kept.defined() || first_gradient_.factor != factor ||
+      kept._version() != first_gradient_.version || kept.dtype() != loss.dtype() ||
+      kept.sizes() != loss.sizes()) {
+    const at::Tensor fresh = at::full_like(loss, factor);
+    first_gradient_ = {fresh, factor, fresh._version()};
+  }
+  return kept;
 }
 
 void DistributedOptimizer::prepare_gradients() {

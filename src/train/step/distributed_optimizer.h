@@ -64,6 +64,7 @@ class DistributedOptimizer {
 
  private:
   [[nodiscard]] bool is_usable(const at::Tensor& loss, const MicroBatch& micro, double weight);
+  [[nodiscard]] at::Tensor first_gradient(const at::Tensor& loss, double factor);
   [[noreturn]] void fail_for_non_finite(const ControlBlock::Totals& totals) const;
   void share_updated_weights();
 
@@ -77,6 +78,11 @@ class DistributedOptimizer {
   std::unique_ptr<GradientExchange> exchange_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScaler> scaler_;
+  struct {
+    at::Tensor tensor;
+    double factor = 0;
+    std::int64_t version = 0;
+  } first_gradient_;  // What a backward pass starts from. On a GPU, keeping it saves a launch.
   bool knows_buckets_ = false;
   double step_samples_ = 1;
   bool has_gradients_ = false;

@@ -143,7 +143,8 @@ void OptimizerSet::lay_out() {
     }
   }
   if (!blocks.wrappers.empty()) {
-    shards_.emplace(blocks, optimizers_[0].parameters(), group_, parts_.rank.collectives);
+    shards_.emplace(blocks, optimizers_[0].parameters(), group_, parts_.rank.collectives,
+                    plan_.compresses_gradients && plan_.precision == Precision::kBfloat16);
   }
   agreement_ = std::make_unique<WeightAgreement>(NamedTensors(listed_.begin(), listed_.end()),
                                                  group_, shards());

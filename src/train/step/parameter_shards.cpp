@@ -26,12 +26,14 @@ at::Tensor placeholder_for(const FlatParameter& parameter) {
 }  // namespace
 
 ParameterShards::ParameterShards(const Blocks& blocks, FlatParameters& flat, Group& group,
-                                 CollectiveScheduler& collective_scheduler)
+                                 CollectiveScheduler& collective_scheduler, bool narrows)
     : flat_(flat),
       group_(group),
       collective_scheduler_(collective_scheduler),
       placeholders_(flat.parameters().size()),
-      self_(std::make_shared<ParameterShards*>(this)) {
+      self_(std::make_shared<ParameterShards*>(this)),
+      fetches_ahead_(group.size() > 1 && !flat.buckets()[0].values.is_cpu()),
+      narrows_(narrows && fetches_ahead_) {
   for (detail::ShardedBlock* const wrapper : blocks.wrappers) blocks_.push_back({wrapper});
   for (std::size_t index = 0; index < flat.buckets().size(); ++index) {
     const Bucket& bucket = flat.buckets()[index];
@@ -48,7 +50,7 @@ ParameterShards::ParameterShards(const Blocks& blocks, FlatParameters& flat, Gro
     if (blocks_[index].buckets.empty()) continue;
     blocks_[index].wrapper->before_forward = [this, index] {
       ++blocks_[index].in_forward;
-      need(index);
+      need(index, kForward);
     };
     blocks_[index].wrapper->after_forward = [this, index](const std::vector<at::Tensor>& outputs) {
       after_forward(index, outputs);
@@ -56,8 +58,7 @@ ParameterShards::ParameterShards(const Blocks& blocks, FlatParameters& flat, Gro
   }
   collective_scheduler.offer(CollectiveScheduler::kGatherBlock,
                              [this](const CollectiveScheduler::Operation& operation) {
-                               gather(blocks_[operation.subject]);
-                               free_unless_needed(blocks_[operation.subject]);
+                               serve(blocks_[operation.subject]);
                              });
   // Whatever reads a weight in the backward pass also adds to its gradient.
   flat.listen([this](std::size_t parameter, bool completes_bucket) {
@@ -108,8 +109,10 @@ void ParameterShards::after_micro_batch() {
   for (Block& block : blocks_) {
     block.in_backward = false;
     block.in_forward = 0;
+    if (!block.arrivals.empty()) finish_gather(block);
     free_unless_needed(block);
   }
+  note_order(std::nullopt);
 }
 
 void ParameterShards::fill_in(NamedTensors& tensors) {
@@ -133,11 +136,41 @@ void ParameterShards::leave_out(NamedTensors& tensors) const {
   });
 }
 
-void ParameterShards::need(std::size_t index) {
-  if (blocks_[index].is_whole) return;
+void ParameterShards::need(std::size_t index, Pass pass) {
+  Block& block = blocks_[index];
+  if (block.is_whole) return;
   if (!collective_scheduler_.in_round())
     throw Error("a Sharded block was run outside a step", kRemedy);
+  if (block.is_fetched_ahead) {
+    finish_gather(block);
+  } else {
+    collective_scheduler_.ask(CollectiveScheduler::kGatherBlock, static_cast<std::int64_t>(index));
+  }
+  if (!fetches_ahead_) return;
+  note_order({{index, pass}});
+  if (const auto next = block.successor.at(pass)) fetch_ahead(*next);
+}
+
+void ParameterShards::fetch_ahead(std::size_t index) {
+  Block& block = blocks_[index];
+  if (block.is_whole || std::exchange(block.is_fetched_ahead, true)) return;
   collective_scheduler_.ask(CollectiveScheduler::kGatherBlock, static_cast<std::int64_t>(index));
+}
+
+void ParameterShards::note_order(std::optional<std::pair<std::size_t, Pass>> now) {
+  const auto last = std::exchange(last_needed_, now);
+  if (!last) return;
+  const bool follows = now && now->second == last->second && now->first != last->first;
+  blocks_[last->first].successor.at(last->second) =
+      follows ? std::optional(now->first) : std::nullopt;
+}
+
+// Any rank may have asked, so the block may be in any state here.
+void ParameterShards::serve(Block& block) {
+  start_gather(block, narrows_);
+  if (block.is_fetched_ahead) return;
+  finish_gather(block);
+  free_unless_needed(block);
 }
 
 void ParameterShards::after_forward(std::size_t index, const std::vector<at::Tensor>& outputs) {
@@ -146,7 +179,7 @@ void ParameterShards::after_forward(std::size_t index, const std::vector<at::Ten
     const auto shards = self.lock();
     if (!shards || !(*shards)->divided_) return;
     (*shards)->blocks_[index].in_backward = true;
-    (*shards)->need(index);
+    (*shards)->need(index, kBackward);
   };
   for (const at::Tensor& output : outputs) {
     if (!output.defined() || !output.grad_fn()) continue;
@@ -159,11 +192,31 @@ void ParameterShards::after_forward(std::size_t index, const std::vector<at::Ten
 }
 
 void ParameterShards::gather(Block& block) {
+  if (!block.arrivals.empty()) finish_gather(block);  // A rounded one must not land after this.
+  start_gather(block, /*narrows=*/false);
+  finish_gather(block);
+}
+
+void ParameterShards::start_gather(Block& block, bool narrows) {
   for (const std::size_t index : block.buckets) {
     const Bucket& bucket = flat_.buckets()[index];
     torch_compat::ensure_memory(bucket.values);
-    group_.all_gather(kBlockGather, bucket.values, bucket.owned_values);
+    if (!narrows || bucket.values.scalar_type() != at::kFloat) {
+      block.arrivals.push_back(
+          group_.start_all_gather(kBlockGather, bucket.values, bucket.owned_values));
+      continue;
+    }
+    const at::Tensor part = bucket.owned_values.to(at::kBFloat16);
+    const at::Tensor whole = part.new_empty(bucket.values.sizes());
+    block.arrivals.push_back(group_.start_all_gather(kBlockGather, whole, part));
+    block.arrivals.emplace_back(
+        [whole, values = bucket.values.variable_data()] { values.copy_(whole); });
   }
+}
+
+void ParameterShards::finish_gather(Block& block) {
+  for (const Wait& wait : std::exchange(block.arrivals, {})) wait();
+  block.is_fetched_ahead = false;
   if (!std::exchange(block.is_whole, true)) show(block, true);
 }
 

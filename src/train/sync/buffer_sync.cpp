@@ -3,12 +3,14 @@
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/where.h>
 #include <c10/core/GradMode.h>
 #include <lockstep/error.h>
 
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "engine/comm/group.h"
 #include "engine/optim/tree_sum.h"
@@ -19,13 +21,12 @@ namespace {
 constexpr const char* kBufferExchange = "the exchange of buffers";
 
 bool differs(const at::Tensor& buffer, const at::Tensor& copy) {
-  const at::Tensor now = buffer.contiguous();
-  if (now.nbytes() != copy.nbytes()) {
-    throw Error(c10::str("a buffer changed shape from ", copy.sizes(), " to ", now.sizes()),
+  if (buffer.nbytes() != copy.nbytes()) {
+    throw Error(c10::str("a buffer changed shape from ", copy.sizes(), " to ", buffer.sizes()),
                 "register buffers at their final size");
   }
-  if (!now.is_cpu()) return now.nbytes() > 0;
-  return now.nbytes() > 0 && std::memcmp(now.data_ptr(), copy.data_ptr(), now.nbytes()) != 0;
+  if (!buffer.is_cpu() || buffer.nbytes() == 0) return buffer.nbytes() > 0;
+  return std::memcmp(buffer.contiguous().data_ptr(), copy.data_ptr(), copy.nbytes()) != 0;
 }
 
 /// On a GPU, one kernel for each type, where a model may have hundreds of buffers.
@@ -80,21 +81,27 @@ void BufferSync::after_micro_batch(std::int64_t slot, std::int64_t samples, Cont
   if (!deterministic_ && samples > 0) return;
   const c10::NoGradGuard no_grad;
   Outcome& outcome = outcomes_.emplace_back(Outcome{slot, samples});
+  Copies kept;
+  Copies undone;
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
     if (!differs(buffers_[i], before_[i])) continue;
     if (samples > 0) {
       control.mark_changed(i);
-      outcome.changed[i] = buffers_[i].clone();
+      kept.add(outcome.changed[i] = at::empty_like(before_[i]), buffers_[i]);
     }
-    buffers_[i].copy_(before_[i]);
+    undone.add(buffers_[i], before_[i]);
   }
+  kept.make();
+  undone.make();
 }
 
 void BufferSync::after_filler() {
   const c10::NoGradGuard no_grad;
+  Copies undone;
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
-    if (differs(buffers_[i], before_[i])) buffers_[i].copy_(before_[i]);
+    if (differs(buffers_[i], before_[i])) undone.add(buffers_[i], before_[i]);
   }
+  undone.make();
 }
 
 void BufferSync::mark_changes(ControlBlock& control) {
@@ -140,36 +147,53 @@ void BufferSync::take_rank_0s(const std::vector<std::size_t>& changed) {
 
 void BufferSync::average(const std::vector<std::size_t>& changed, std::int64_t slots,
                          std::int64_t samples) {
-  // For each buffer, its weighted values and then a count of the changes to each element. An
-  // element that nothing changed must keep its bits, which a mean need not.
-  std::vector<std::int64_t> sizes;
-  std::int64_t total = 0;
+  // Buffers of one type are averaged as one flat tensor, so that their number costs no launches.
+  struct Kind {
+    std::vector<std::size_t> members;
+    std::vector<at::Tensor> agreed;
+    std::vector<std::int64_t> sizes;
+    at::Tensor before;
+  };
+  std::map<at::ScalarType, Kind> kinds;
   for (const std::size_t i : changed) {
-    sizes.insert(sizes.end(), 2, agreed_[i].numel());
-    total += 2 * agreed_[i].numel();
+    Kind& kind = kinds[agreed_[i].scalar_type()];
+    kind.members.push_back(i);
+    kind.sizes.push_back(kind.agreed.emplace_back(agreed_[i].view(-1)).numel());
   }
-  const at::Tensor workspace = at::empty({total}, agreed_[0].options().dtype(at::kDouble));
+  // For each kind, its weighted values and then a count of the changes to each element. An element
+  // that nothing changed must keep its bits, which a mean need not.
+  std::vector<std::int64_t> sizes;
+  for (auto& [type, kind] : kinds) {
+    kind.before = at::cat(kind.agreed);
+    sizes.insert(sizes.end(), 2, kind.before.numel());
+  }
+  const at::Tensor workspace =
+      at::empty({std::reduce(sizes.begin(), sizes.end())}, agreed_[0].options().dtype(at::kDouble));
   const std::vector<at::Tensor> parts = workspace.split_with_sizes(sizes);
 
   TreeSum sum(workspace, group_);
   sum.begin(slots);
   for (const Outcome& outcome : outcomes_) {
-    for (std::size_t k = 0; k < changed.size(); ++k) {
-      const at::Tensor& before = agreed_[changed[k]];
-      const auto found = outcome.changed.find(changed[k]);
-      const at::Tensor& after = found == outcome.changed.end() ? before : found->second;
-      const double share = static_cast<double>(outcome.samples) / static_cast<double>(samples);
-      parts[2 * k]
-          .copy_(after.flatten())
-          .mul_(before.is_floating_point() ? share : outcome.slot == 0);
-      parts[2 * k + 1].copy_(after.ne(before).flatten());
+    const double share = static_cast<double>(outcome.samples) / static_cast<double>(samples);
+    auto part = parts.begin();
+    for (const auto& [type, kind] : kinds) {
+      std::vector<at::Tensor> pieces;
+      for (const std::size_t i : kind.members) {
+        const auto found = outcome.changed.find(i);
+        pieces.push_back((found == outcome.changed.end() ? agreed_[i] : found->second).view(-1));
+      }
+      const at::Tensor after = at::cat(pieces);
+      (part++)->copy_(after).mul_(after.is_floating_point() ? share : outcome.slot == 0);
+      (part++)->copy_(after.ne(kind.before));
     }
     sum.add_leaf(outcome.slot);
   }
   sum.finish(kBufferExchange);
-  for (std::size_t k = 0; k < changed.size(); ++k) {
-    const at::Tensor value = agreed_[changed[k]].view(-1);
-    value.copy_(at::where(parts[2 * k + 1].gt(0), parts[2 * k].to(value.scalar_type()), value));
+  auto part = parts.begin();
+  for (const auto& [type, kind] : kinds) {
+    const at::Tensor mean = at::where(part[1].gt(0), part[0].to(type), kind.before);
+    at::_foreach_copy_(kind.agreed, mean.split_with_sizes(kind.sizes));
+    part += 2;
   }
 }
 

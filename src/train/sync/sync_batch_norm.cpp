@@ -1,10 +1,11 @@
 #include "train/sync/sync_batch_norm.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/batch_norm_update_stats.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
+
+#include <numeric>
 
 #include "engine/comm/group.h"
 
@@ -16,56 +17,52 @@ using torch::autograd::variable_list;
 
 constexpr std::int64_t kMostChannels = std::int64_t{1} << 28U;
 
-at::Tensor widened(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kDouble ? tensor : tensor.to(at::kFloat);
+/// In one of the layouts that a GPU's kernels take.
+at::Tensor dense(const at::Tensor& tensor) {
+  return tensor.contiguous(tensor.suggest_memory_format());
 }
 
-/// Shaped to broadcast against `input`.
-at::Tensor by_channel(const at::Tensor& values, const at::Tensor& input) {
-  std::vector<std::int64_t> shape(input.dim(), 1);
-  shape[1] = -1;
-  return values.to(input.scalar_type()).view(shape);
-}
-
-at::Tensor sum_by_channel(const at::Tensor& values) {
-  std::vector<std::int64_t> others{0};
-  for (std::int64_t dim = 2; dim < values.dim(); ++dim) others.push_back(dim);
-  return values.sum(others);
+std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
 }  // namespace
 
-/// (input - mean) / deviation, where those two are functions of all ranks' inputs.
-struct SyncBatchNorm::Standardize : torch::autograd::Function<Standardize> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& input,
-                            const at::Tensor& mean, const at::Tensor& inverse_deviation,
-                            const SyncBatchNorm* sync, Sum sum) {
-    at::Tensor normalised = (input - mean).mul_(inverse_deviation);
-    context->save_for_backward({normalised, inverse_deviation});
+/// Batch norm with moments that are functions of all ranks' inputs.
+struct SyncBatchNorm::Normalize : torch::autograd::Function<Normalize> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& /*input*/,
+                            const std::optional<at::Tensor>& /*weight*/,
+                            const std::optional<at::Tensor>& /*bias*/, const BatchNormCall& call,
+                            const batch_norm::Moments& moments, const SyncBatchNorm* sync,
+                            const Sum& sum) {
+    context->save_for_backward({call.input, call.weight, moments.mean, moments.inverse_deviation});
     context->saved_data["sync"] = sync->link_.save();
-    context->saved_data["count"] = sum.count;
+    context->saved_data["counts"] = sum.counts;
+    context->saved_data["has_bias"] = call.bias.defined();
     context->saved_data["is_filler"] = sync->is_filler_;
     context->saved_data["operation"] = sum.operation;
-    return normalised;
+    return batch_norm::normalize(call, moments);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const variable_list saved = context->get_saved_variables();
-    const at::Tensor& normalised = saved[0];
-    const at::Tensor& gradient = gradients[0];
-    const at::Tensor means =
-        at::stack({sum_by_channel(gradient), sum_by_channel(gradient * normalised)})
-            .to(at::kDouble);
+    const BatchNormCall call{.input = saved[0], .weight = saved[1]};
+    const batch_norm::Moments moments{saved[2], saved[3]};
+    const at::Tensor gradient = dense(gradients[0]);
+    const batch_norm::GradientSums own = batch_norm::sum_gradient(gradient, call, moments);
+    variable_list of_arguments(7);
+    if (call.weight.defined()) of_arguments[1] = own.of_weight;
+    if (context->saved_data["has_bias"].toBool()) of_arguments[2] = own.plain;
+    if (!context->needs_input_grad(0)) return of_arguments;
+
+    const at::Tensor sums = at::stack({own.plain, own.by_deviation});
     // Exactly the ranks that shared the forward pass name this subject.
     GraphLink<SyncBatchNorm>::owner_of(context->saved_data["sync"])
-        .sum_over_ranks(-context->saved_data["operation"].toInt(), means, 0);
-    means.div_(context->saved_data["count"].toInt());
+        .sum_over_ranks(-context->saved_data["operation"].toInt(), sums, 0);
     // A filler's samples had no part in the statistics.
-    if (context->saved_data["is_filler"].toBool()) means.zero_();
-    const at::Tensor centred = gradient - by_channel(means[0], gradient);
-    variable_list of_arguments(5);
-    of_arguments[0] =
-        centred.addcmul_(normalised, by_channel(means[1], gradient), -1).mul_(saved[1]);
+    if (context->saved_data["is_filler"].toBool()) sums.zero_();
+    of_arguments[0] = batch_norm::input_gradient(gradient, call, moments, {sums[0], sums[1]},
+                                                 context->saved_data["counts"].toIntVector());
     return of_arguments;
   }
 };
@@ -82,48 +79,54 @@ SyncBatchNorm::~SyncBatchNorm() {
   collective_scheduler_.offer(CollectiveScheduler::kBatchNorm, {});
 }
 
-std::optional<at::Tensor> SyncBatchNorm::normalize(std::int64_t layer, const BatchNormCall& call) {
-  const at::Tensor x = widened(call.input);
-  const auto [own_mean, own_variance] = at::batch_norm_update_stats(x.detach(), {}, {}, 0);
-  const at::Tensor first = own_mean.to(at::kDouble);
-  const std::int64_t own_count = is_filler_ ? 0 : x.numel() / x.size(1);
-  const at::Tensor moments = at::stack({first, first.square().add_(own_variance)}).mul_(own_count);
-  const Sum sum = sum_over_ranks(layer * kMostChannels + x.size(1), moments, own_count);
-  if (sum.count == 1 && call.tracks()) return std::nullopt;
+std::optional<at::Tensor> SyncBatchNorm::normalize(std::int64_t layer, BatchNormCall call) {
+  const at::Tensor& input = call.input = dense(call.input);
+  const std::int64_t channels = input.size(1);
+  const batch_norm::Moments own = batch_norm::moments_of(input.detach(), call.eps);
+  // A row for each rank, so that the sum loses nothing.
+  at::Tensor rows = at::zeros({group_.size(), 2 * channels}, own.mean.options());
+  at::Tensor mine = rows[group_.rank()];
+  at::cat_out(mine, {own.mean, own.inverse_deviation});
+  const std::int64_t own_count = input.numel() / channels;
+  Sum sum = sum_over_ranks(layer * kMostChannels + channels, rows, is_filler_ ? 0 : own_count);
+  const std::int64_t total = std::reduce(sum.counts.begin(), sum.counts.end());
+  if (total <= 1 && call.tracks()) return std::nullopt;
+  if (total == 0) sum.counts[group_.rank()] = own_count;  // Only fillers came this way.
 
-  const at::Tensor mean = moments[0] / sum.count;
-  const at::Tensor variance = (moments[1] / sum.count - mean.square()).clamp_min_(0);
-  if (call.tracks()) {
-    const double unbiasing = static_cast<double>(sum.count) / static_cast<double>(sum.count - 1);
-    call.running_mean.mul_(1 - call.momentum).add_(mean, call.momentum);
-    call.running_var.mul_(1 - call.momentum).add_(variance, call.momentum * unbiasing);
+  if (std::ranges::count(sum.counts, 0) > 0) {
+    std::vector<at::Tensor> present;
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      if (sum.counts[rank] > 0) present.push_back(rows[rank]);
+    }
+    rows = at::stack(present);
+    std::erase(sum.counts, 0);
   }
-  at::Tensor y = Standardize::apply(x, by_channel(mean, x),
-                                    by_channel((variance + call.eps).rsqrt_(), x), this, sum);
-  // The backward pass needs `y` as it is, and callers may change the result in place.
-  y = call.weight.defined() ? y * by_channel(call.weight, x) : y.clone();
-  if (call.bias.defined()) y.add_(by_channel(call.bias, x));
-  return y.to(call.input.scalar_type());
+  const std::vector<at::Tensor> halves = rows.split(channels, 1);
+  const batch_norm::Moments moments = batch_norm::merge({halves[0], halves[1]}, sum.counts, call);
+  return Normalize::apply(input, if_defined(call.weight), if_defined(call.bias), call, moments,
+                          this, sum);
 }
 
 SyncBatchNorm::Sum SyncBatchNorm::sum_over_ranks(std::int64_t subject, const at::Tensor& values,
                                                  std::int64_t count) {
   values_ = values;
-  collective_scheduler_.ask(CollectiveScheduler::kBatchNorm, subject, {count, values.numel()});
+  const std::int64_t sign = values.scalar_type() == at::kDouble ? -1 : 1;
+  collective_scheduler_.ask(CollectiveScheduler::kBatchNorm, subject,
+                            {count, sign * values.numel()});
   return sum_;
 }
 
 void SyncBatchNorm::serve(const CollectiveScheduler::Operation& operation) {
   sum_ = {.operation = operation.number};
-  std::int64_t size = 0;
+  std::int64_t size = 0;  // Negative for float64.
   for (const auto& amounts : operation.askers) {
-    if (!amounts) continue;
-    sum_.count += (*amounts)[0];
-    size = (*amounts)[1];
+    sum_.counts.push_back(amounts ? (*amounts)[0] : 0);
+    if (amounts) size = (*amounts)[1];
   }
   const bool asked = operation.askers[group_.rank()].has_value();
-  const auto options = at::TensorOptions(at::kDouble).device(device_);
-  group_.all_reduce("--sync-batchnorm", asked ? values_ : at::zeros({size}, options));
+  const auto options = at::TensorOptions(size < 0 ? at::kDouble : at::kFloat).device(device_);
+  group_.all_reduce("--sync-batchnorm",
+                    asked ? values_.view(-1) : at::zeros({std::abs(size)}, options));
 }
 
 }  // namespace lockstep

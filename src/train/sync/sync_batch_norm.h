@@ -4,22 +4,10 @@
 #include <optional>
 
 #include "engine/comm/collective_scheduler.h"
+#include "train/sync/batch_norm_math.h"
 #include "train/sync/graph_link.h"
 
 namespace lockstep {
-
-/// The arguments of batch norm in training mode. Only `input` is sure to be defined.
-struct BatchNormCall {
-  at::Tensor input;
-  at::Tensor weight;
-  at::Tensor bias;
-  at::Tensor running_mean;
-  at::Tensor running_var;
-  double momentum = 0;
-  double eps = 0;
-
-  [[nodiscard]] bool tracks() const { return running_mean.defined() && running_var.defined(); }
-};
 
 /// Batch norm whose statistics are those of all ranks' micro-batches in the same round.
 class SyncBatchNorm {
@@ -37,15 +25,15 @@ class SyncBatchNorm {
 
   /// Normalises together with the ranks that name the same `layer`. Gives nothing, and changes
   /// nothing, if they have one value a channel between them and `call` has running statistics.
-  [[nodiscard]] std::optional<at::Tensor> normalize(std::int64_t layer, const BatchNormCall& call);
+  [[nodiscard]] std::optional<at::Tensor> normalize(std::int64_t layer, BatchNormCall call);
 
  private:
-  struct Standardize;
+  struct Normalize;
   struct Sum {
-    std::int64_t count = 0;
+    std::vector<std::int64_t> counts;  ///< By rank; 0 for one that took no part.
     std::int64_t operation = 0;
   };
-  /// Sums `values` in place, and `count`, over the ranks that name the same `subject`.
+  /// Sums `values` in place, and lists each `count`, over the ranks that name the same `subject`.
   Sum sum_over_ranks(std::int64_t subject, const at::Tensor& values, std::int64_t count);
   void serve(const CollectiveScheduler::Operation& operation);
 

@@ -1,6 +1,9 @@
 #include <ATen/Parallel.h>
+#include <ATen/ops/addcmul.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
 #include <lockstep/images.h>
@@ -76,8 +79,17 @@ vision::PipelineOptions pipeline_options(const ImageTransform& transform, ValueR
           transform.min_crop_area};
 }
 
-at::Tensor empty_images(std::int64_t count, std::int64_t side) {
-  return at::empty({count, 3, side, side}, at::kFloat, at::MemoryFormat::ChannelsLast);
+at::Tensor empty_images(std::int64_t count, std::int64_t side,
+                        at::TensorOptions options = at::kFloat) {
+  return at::empty({count, 3, side, side}, options, at::MemoryFormat::ChannelsLast);
+}
+
+at::Tensor labels_of(const ImageList& images, std::span<const std::int64_t> indices) {
+  if (images.classes().empty()) return {};
+  at::Tensor labels = at::empty({std::ssize(indices)}, at::kLong);
+  std::ranges::transform(indices, labels.data_ptr<std::int64_t>(),
+                         [&](std::int64_t index) { return images.label(index); });
+  return labels;
 }
 
 }  // namespace
@@ -102,17 +114,40 @@ Sample ImageDataset::get(std::int64_t index, Random& random) const {
 Batch ImageDataset::get_batch(std::span<const std::int64_t> indices,
                               const std::function<Random(std::size_t)>& random_for) const {
   if (typeid(*this) != typeid(ImageDataset)) return Dataset::get_batch(indices, random_for);
-  Batch batch{empty_images(std::ssize(indices), side_)};
-  if (!images_.classes().empty()) batch.target = at::empty({std::ssize(indices)}, at::kLong);
+  Batch batch{empty_images(std::ssize(indices), side_), labels_of(images_, indices)};
   for (std::size_t i = 0; i < indices.size(); ++i) {
     Random random = random_for(i);
     pipeline_->load(
         images_.path(indices[i]), indices[i], [&] { return random.uniform(); },
         batch.input.data_ptr<float>() + i * 3 * side_ * side_);
-    if (batch.target.defined())
-      batch.target.data_ptr<std::int64_t>()[i] = images_.label(indices[i]);
   }
   return batch;
+}
+
+Batch ImageDataset::get_packed_batch(std::span<const std::int64_t> indices,
+                                     const std::function<Random(std::size_t)>& random_for) const {
+  if (typeid(*this) != typeid(ImageDataset)) return get_batch(indices, random_for);
+  const at::Tensor bytes =
+      empty_images(std::ssize(indices), side_, at::TensorOptions(at::kByte).pinned_memory(true));
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    Random random = random_for(i);
+    const bool fits = pipeline_->load_bytes(
+        images_.path(indices[i]), indices[i], [&] { return random.uniform(); },
+        bytes.data_ptr<std::uint8_t>() + i * 3 * side_ * side_);
+    if (!fits) return get_batch(indices, random_for);
+  }
+  return {bytes, labels_of(images_, indices)};
+}
+
+void ImageDataset::unpack(Batch& batch) const {
+  if (typeid(*this) != typeid(ImageDataset) || batch.input.scalar_type() != at::kByte) return;
+  const auto& [gain, bias] = pipeline_->levels();
+  const at::Tensor levels =
+      at::stack({at::tensor(at::ArrayRef(gain)), at::tensor(at::ArrayRef(bias))})
+          .view({2, 3, 1, 1})
+          .to(batch.input.device(), /*non_blocking=*/true);
+  at::Tensor values = empty_images(batch.input.size(0), side_, levels.options());
+  batch.input = at::addcmul_out(values, levels[1], batch.input, levels[0]);
 }
 
 std::string ImageDataset::fingerprint() const { return images_.listing_->fingerprint(); }

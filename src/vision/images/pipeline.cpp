@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "vision/images/image_file.h"
 #include "vision/images/value_range.h"
@@ -61,16 +63,20 @@ Span reduce_span(Span span, int length, int reduction, bool mirrored) {
 
 void Pipeline::load(const Path& file, std::int64_t index, const Uniform& uniform,
                     float* out) const {
-  try {
-    render(file, index, uniform, out);
-  } catch (const BadImage& bad) {
-    throw UsageError(fmt::format("cannot use the image {}: {}", file.string(), bad.what()),
-                     "replace or remove it, or leave such files out with --skip-bad-images");
-  }
+  render(file, index, uniform, options_.levels, out);
 }
 
-void Pipeline::render(const Path& file, std::int64_t index, const Uniform& uniform,
-                      float* out) const {
+bool Pipeline::load_bytes(const Path& file, std::int64_t index, const Uniform& uniform,
+                          std::uint8_t* out) const {
+  thread_local std::vector<float> values;
+  values.resize(std::size_t{3} * options_.side * options_.side);
+  if (!render(file, index, uniform, {}, values.data())) return false;
+  std::ranges::transform(values, out, [](float value) { return static_cast<std::uint8_t>(value); });
+  return true;
+}
+
+bool Pipeline::render(const Path& file, std::int64_t index, const Uniform& uniform,
+                      const Levels& levels, float* out) const try {
   LazyImage image(file);
   const std::optional<Header> known = cache_.header(index);
   const Header header = known ? *known : image.header();
@@ -95,9 +101,9 @@ void Pipeline::render(const Path& file, std::int64_t index, const Uniform& unifo
     const auto* kept =
         std::get_if<DeepPixels>(cache_.pixels(index, header, reduction, pixel_bytes, decode));
     std::optional<DeepPixels> own;
-    resample(kept != nullptr ? *kept : own.emplace(decode()), orientation, across, down,
-             options_.levels, out);
-    return;
+    resample(kept != nullptr ? *kept : own.emplace(decode()), orientation, across, down, levels,
+             out);
+    return false;
   }
 
   const Rect area{across.begin, down.begin, across.end - across.begin, down.end - down.begin};
@@ -110,7 +116,11 @@ void Pipeline::render(const Path& file, std::int64_t index, const Uniform& unifo
     pixels = &own.emplace(image.decode(header, orientation.stored_area(area, stored), reduction));
   }
   if (orientation != Orientation{}) pixels = &own.emplace(orientation.turn(*pixels, area, stored));
-  resample(*pixels, across, down, options_.levels, out);
+  resample(*pixels, across, down, levels, out);
+  return true;
+} catch (const BadImage& bad) {
+  throw UsageError(fmt::format("cannot use the image {}: {}", file.string(), bad.what()),
+                   "replace or remove it, or leave such files out with --skip-bad-images");
 }
 
 }  // namespace lockstep::vision

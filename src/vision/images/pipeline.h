@@ -28,9 +28,15 @@ class Pipeline {
   /// Writes side x side RGB pixels to `out`. `index` stands for `file` in the cache.
   /// Throws UsageError, with the path and the reason, for a bad image.
   void load(const Path& file, std::int64_t index, const Uniform& uniform, float* out) const;
+  /// The same before `levels` are applied. False for a deep image, which bytes cannot hold.
+  [[nodiscard]] bool load_bytes(const Path& file, std::int64_t index, const Uniform& uniform,
+                                std::uint8_t* out) const;
+  [[nodiscard]] const Levels& levels() const { return options_.levels; }
 
  private:
-  void render(const Path& file, std::int64_t index, const Uniform& uniform, float* out) const;
+  /// Returns whether the image went through 8 bits.
+  bool render(const Path& file, std::int64_t index, const Uniform& uniform, const Levels& levels,
+              float* out) const;
 
   PipelineOptions options_;
   mutable Cache cache_;

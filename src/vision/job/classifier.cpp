@@ -19,10 +19,10 @@ at::Tensor per_channel(const std::array<double, 3>& values, const at::Tensor& im
 
 }  // namespace
 
-Classifier::Classifier(ModelCard card, const Path& script, double drop_prob)
+Classifier::Classifier(ModelCard card, const Path& script, at::Device device, double drop_prob)
     : card_(std::move(card)) {
   if (card_.architecture == kTorchScript) {
-    forward_ = add_torchscript(*this, card_, script);
+    forward_ = add_torchscript(*this, card_, script, device);
   } else if (card_.architecture == "mlp" || card_.architecture == "cnn") {
     forward_ = add_small_network(*this, card_, drop_prob);
   } else {
@@ -34,7 +34,8 @@ std::vector<at::Tensor> Classifier::find_head() {
   // A script may declare its layers in any order, and have heads that the scores do not come from.
   const bool was_training = is_training();
   eval();
-  const at::Tensor scores = forward_(at::zeros({1, card_.channels, card_.height, card_.width}));
+  const at::Tensor scores =
+      forward_(at::zeros({1, card_.channels, card_.height, card_.width}, parameters()[0].device()));
   if (scores.requires_grad()) scores.sum().backward();
   std::vector<at::Tensor> head;
   const auto consider = [&](const std::vector<at::Tensor>& own) {
@@ -89,7 +90,8 @@ at::Tensor Classifier::logits(const at::Tensor& images) {
 }
 
 TrainingClassifier::TrainingClassifier(ModelCard card, Options options)
-    : Classifier(std::move(card), options.script, options.drop_prob), options_(std::move(options)) {
+    : Classifier(std::move(card), options.script, options.device, options.drop_prob),
+      options_(std::move(options)) {
   if (!options_.head_rate) return;
   std::vector<at::Tensor> head = find_head();
   std::erase_if(head, [](const at::Tensor& tensor) { return !tensor.requires_grad(); });

@@ -11,8 +11,9 @@ namespace lockstep::vision {
 /// The network that a card describes, with the last steps of its preprocessing.
 class Classifier : public Module {
  public:
-  /// `script` is the file of a TorchScript architecture. Throws UsageError.
-  explicit Classifier(ModelCard card, const Path& script = {}, double drop_prob = 0);
+  /// `script` is the file of a TorchScript architecture, which is to run on `device`. Throws
+  /// UsageError.
+  explicit Classifier(ModelCard card, const Path& script, at::Device device, double drop_prob = 0);
 
   [[nodiscard]] const ModelCard& card() const { return card_; }
   [[nodiscard]] Metadata metadata() const override { return to_metadata(card_); }
@@ -42,6 +43,7 @@ class TrainingClassifier : public Classifier {
     Optimization optimization;
     std::optional<double> head_rate;  ///< The last layer's own learning rate.
     Path script;
+    at::Device device = at::kCPU;
     double drop_prob = 0;
     bool tutorial_metrics = false;  ///< Also logs epoch_train_loss and the like.
     Path report_directory;          ///< Empty: no reports.

@@ -21,8 +21,8 @@ namespace {
 
 class Predictor : public Classifier {
  public:
-  Predictor(ModelCard card, const Prediction& job)
-      : Classifier(std::move(card), job.model_file), job_(job) {}
+  Predictor(ModelCard card, const Prediction& job, at::Device device)
+      : Classifier(std::move(card), job.model_file, device), job_(job) {}
 
   /// For each image, its best classes and then their values.
   torch::Tensor predict_step(const Batch& batch) override {
@@ -136,7 +136,8 @@ void predict(const Prediction& job, const TrainerOptions& options) {
   if (trainer.is_global_zero()) source = find_usable_model(job);
   if (source && !source->which.empty())
     console::info(fmt::format("using {} ({})", source->path.string(), source->which));
-  Predictor model(decode_card(trainer.broadcast(source ? encode_card(source->card) : "")), job);
+  Predictor model(decode_card(trainer.broadcast(source ? encode_card(source->card) : "")), job,
+                  trainer.device());
   if (source) load_model(model, *source, Head::kLoad);
 
   ImageDataset dataset(images, model.card().transform(false));

@@ -206,6 +206,7 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   TrainingClassifier model(card, {.optimization = set_up_optimization(job, trainer),
                                   .head_rate = head_rate,
                                   .script = job.model_file,
+                                  .device = trainer.device(),
                                   .drop_prob = job.drop_prob,
                                   .tutorial_metrics = job.from_folders(),
                                   .report_directory = run_dir});

@@ -28,8 +28,9 @@ using Forward = std::function<at::Tensor(const at::Tensor&)>;
 /// The deepest ResNet that tensors of these names suggest. `has` says whether a name is there.
 [[nodiscard]] std::string guess_resnet(const std::function<bool(const std::string&)>& has);
 
-/// A module saved by torch.jit.save. Throws UsageError unless it can classify the card's images.
+/// A module saved by torch.jit.save, loaded and tried on `device`, since its constants can never
+/// move. Throws UsageError unless it can classify the card's images.
 [[nodiscard]] Forward add_torchscript(torch::nn::Module& root, const ModelCard& card,
-                                      const Path& file);
+                                      const Path& file, at::Device device);
 
 }  // namespace lockstep::vision

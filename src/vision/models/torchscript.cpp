@@ -44,10 +44,10 @@ void remove_batch_size_checks(const jit::Module& module) {
   }
 }
 
-jit::Module load(const Path& file) {
+jit::Module load(const Path& file, at::Device device) {
   std::istringstream bytes(read_file(file, kMostBytes));
   try {
-    jit::Module module = jit::load(bytes, at::kCPU);
+    jit::Module module = jit::load(bytes, device);
     (void)module.get_method("forward");
     remove_batch_size_checks(module);
     return module;
@@ -140,7 +140,8 @@ Trial try_out(Script& script, torch::nn::Module& root, const ModelCard& card, bo
   for (const at::Tensor& buffer : buffers) before.push_back(buffer.clone());
   root.train(training);
   const std::int64_t values = 3 * card.channels * card.height * card.width;
-  Trial trial{script(at::linspace(0, 1, values).view({3, card.channels, card.height, card.width}))};
+  Trial trial{script(at::linspace(0, 1, values, root.parameters()[0].device())
+                         .view({3, card.channels, card.height, card.width}))};
   root.train();
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     trial.changed_buffers = trial.changed_buffers || !buffers[i].equal(before[i]);
@@ -187,8 +188,9 @@ void check(Script& script, torch::nn::Module& root, const ModelCard& card,
 
 }  // namespace
 
-Forward add_torchscript(torch::nn::Module& root, const ModelCard& card, const Path& file) {
-  Script script(root, load(file));
+Forward add_torchscript(torch::nn::Module& root, const ModelCard& card, const Path& file,
+                        at::Device device) {
+  Script script(root, load(file, device));
   if (root.parameters().empty()) {
     throw UsageError(file.string() + " has no parameters, as after torch.jit.freeze", kHowToSave);
   }

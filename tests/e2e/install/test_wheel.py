@@ -76,13 +76,26 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(home):
+def kit(home):
+    """The GPU kit, which holds what ./dev wheel makes."""
     if "conda-linux-gnu" not in (BUILD / "CMakeCache.txt").read_text():
         pytest.skip("only conda-forge's compiler builds for glibc 2.28")
     builder = make_environment(CACHE / f"torch-{OLD}-env", f"torch=={OLD}.*")
-    command = [ROOT / "dev", "wheel", "--python", builder / "bin/python", "--output", home / "dist"]
+    command = [
+        ROOT / "dev",
+        "gpu-kit",
+        "--python",
+        builder / "bin/python",
+        "--output",
+        home / "dist",
+    ]
     run(*command, env={"PYTHONPATH": ""}, timeout=3600).expect(0)
-    (file,) = (home / "dist").iterdir()
+    return home / "dist/gpu-kit"
+
+
+@pytest.fixture(scope="module")
+def wheel(kit):
+    (file,) = kit.glob("*.whl")
     return file
 
 
@@ -96,10 +109,7 @@ def old(home, wheel):
 
 @pytest.fixture(scope="module")
 def newest(home):
-    # Resolved together, the newest cuda-toolkit would win and choose an old torch.
-    environment = make_environment(home / "newest", "torch", "numpy")
-    building = ["scikit-build-core", "cuda-toolkit[crt,cccl]"]
-    as_user(environment, "pip", "install", *building).expect(0)
+    environment = make_environment(home / "newest", "torch", "numpy", "scikit-build-core")
     return environment
 
 
@@ -132,6 +142,18 @@ def test_the_wheel_trains(old):
 
 def test_the_wheel_trains_with_a_torch_in_another_directory(old, wheel):
     check_that_it_trains(old, install_apart(old, wheel))
+
+
+def test_the_gpu_kit_is_small_and_says_what_a_machine_lacks(kit, home, newest):
+    assert sum(file.stat().st_size for file in kit.rglob("*")) < 50e6
+    assert "lacks lightning, torchvision, pytest" in as_user(newest, kit / "run").expect(1).err
+    ready = make_environment(
+        home / "ready", f"torch=={OLD}.*", "lightning", "torchvision", "pytest"
+    )
+    as_user(ready, kit / "run").expect(1)
+    report = Path("gpu-report.md").read_text()
+    assert "this job asks for 1 GPU a node, but 0 GPUs are visible" in report
+    assert report.endswith("FAILED: there is no GPU that lockstep can use.\n")
 
 
 def test_another_torch_is_refused_in_one_sentence(newest, wheel):

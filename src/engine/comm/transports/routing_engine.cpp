@@ -38,15 +38,13 @@ class RoutingEngine final : public Engine {
     copy_back();
   }
 
-  bool reduce_scatter(const at::Tensor& whole, const at::Tensor& part) override {
-    return is_direct(whole) && engine_for(whole).reduce_scatter(whole, part);
+  Wait start_reduce_scatter(const at::Tensor& whole, const at::Tensor& part) override {
+    return is_direct(whole) ? engine_for(whole).start_reduce_scatter(whole, part) : Wait();
   }
-  bool all_gather(const at::Tensor& whole, const at::Tensor& part) override {
-    return is_direct(whole) && engine_for(whole).all_gather(whole, part);
+  Wait start_all_gather(const at::Tensor& whole, const at::Tensor& part) override {
+    return is_direct(whole) ? engine_for(whole).start_all_gather(whole, part) : Wait();
   }
-  void check_queued_work() override {
-    if (gpu_) gpu_->check_queued_work();
-  }
+  bool is_held_by_peers() override { return gpu_ && gpu_->is_held_by_peers(); }
 
  private:
   [[nodiscard]] bool is_direct(const at::Tensor& tensor) const { return tensor.is_cpu() || gpu_; }
