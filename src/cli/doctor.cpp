@@ -13,6 +13,8 @@ int run_doctor(const std::vector<std::string>& arguments) {
   Flags flags(
       "Starts as a training job would, under any launcher, and checks that all ranks reach each "
       "other, and how fast.");
+  flags.add("accelerator", options.accelerator, "auto: GPUs if any is visible")
+      .choices({"auto", "cpu", "gpu"});
   flags.add("devices", options.devices, "Ranks a node; unset: as launched").at_least(1);
   flags.add("num-nodes", options.num_nodes, "Nodes; unset: as launched").at_least(1);
   flags.add("backend", options.backend, "The engine to check").choices({"auto", "gloo", "mpi"});

@@ -33,6 +33,8 @@ int run_predict(const std::vector<std::string>& arguments) {
   const auto ranks = [&](const char* name, auto& variable, const char* help) {
     return flags.add(name, variable, help).group("Ranks");
   };
+  ranks("accelerator", options.accelerator, "auto: GPUs if any is visible")
+      .choices({"auto", "cpu", "gpu"});
   ranks("devices", options.devices, "Ranks a node; unset: as launched").at_least(1);
   ranks("num-nodes", options.num_nodes, "Nodes; unset: as launched").at_least(1);
   ranks("backend", options.backend, "How ranks talk").choices({"auto", "gloo", "mpi"});

@@ -100,6 +100,7 @@ TEST(CommandLine, NamesTheCauseOfARefusal) {
       {"--requeue-signal=", "the signal ''"},
       {"--strategy a\nb", R"('a\x0ab')"},
       {"--batch-size 4 --global-batch-size 8", "--batch-size 4 and --global-batch-size 8"},
+      {"--deterministic --benchmark", "chooses kernels by their timing"},
       {"--deterministic --batch-size 4", "fix: give --global-batch-size"},
       {"--global-batch-size 2 --accumulate-grad-batches 3", "too small"}};
   for (const auto& item : cases) {

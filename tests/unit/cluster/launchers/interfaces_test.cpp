@@ -1,6 +1,7 @@
 #include "cluster/plan/interfaces.h"
 
 #include "cluster/launchers/launches.h"
+#include "cluster/plan/nccl_network.h"
 
 namespace lockstep::testing {
 namespace {
@@ -12,6 +13,15 @@ std::string interface_for(const std::string& setting, const std::string& routed)
                                                  {"ib0", "2001:db8::2"}, {"eth1", "fd00::2"}};
   const auto chosen = choose_interface({{"GLOO_SOCKET_IFNAME", setting}}, routed, interfaces);
   return chosen.name + " " + chosen.address;
+}
+
+TEST(ChooseInterface, LeavesNcclItsVariableAndInfinibandBetweenNodes) {
+  const std::vector<NetworkInterface> plain{{"eth0", "10.0.0.2"}};
+  const std::vector<NetworkInterface> fast{{"eth0", "10.0.0.2"}, {"ib0", "192.0.2.2"}};
+  EXPECT_FALSE(nccl_knows_its_network({}, 2, plain));
+  EXPECT_TRUE(nccl_knows_its_network({{"NCCL_SOCKET_IFNAME", "eth"}}, 2, plain));
+  EXPECT_TRUE(nccl_knows_its_network({}, 2, fast));
+  EXPECT_FALSE(nccl_knows_its_network({}, 1, fast));
 }
 
 TEST(ChooseInterface, FollowsTheRouteUnlessToldOtherwise) {

@@ -117,6 +117,29 @@ TEST(StallDiagnosis, WordsAnErrorByItsKindAndRank) {
   EXPECT_EQ(own_error(ranks[0], "bad file", 2).message, "bad file");
 }
 
+TEST(StallDiagnosis, BlamesAStuckHostBeforeTheGpuThatMayWaitForIt) {
+  RankView busy = working(10);
+  busy.report.gpu_is_busy = true;
+  const auto verdict = [&](const RankView& other) {
+    return diagnose_stall(numbered({busy, other}), kNow, Seconds{10}).value_or(Failure{}).message;
+  };
+  EXPECT_THAT(verdict(waiting(10)), ::testing::StartsWith("the GPU of rank 0 on host n0"));
+  EXPECT_THAT(verdict(working(9)), ::testing::StartsWith("rank 1 on host n1 made no progress"));
+}
+
+TEST(StallDiagnosis, GivesARemedyForErrorsOfCudaAndNccl) {
+  const std::array<const char*, 2> cases[] = {
+      {"NCCL failed: unhandled cuda error: Cuda failure 101 'invalid device ordinal'",
+       "--gpus-per-node"},
+      {"CUDA out of memory. Tried to allocate 2.00 GiB.", "--micro-batch-size"},
+      {"grid_sampler_2d_backward_cuda does not have a deterministic implementation, but you set "
+       "'torch.use_deterministic_algorithms(True)'. You can turn off determinism",
+       "implementation\n  fix: that operator"}};
+  for (const auto& [cause, remedy] : cases) {
+    EXPECT_THAT(own_error(working(0), cause, 1).message, ::testing::HasSubstr(remedy));
+  }
+}
+
 TEST(StallDiagnosis, NeverPassesOffAnOldHeartbeatAsThePlaceOfDeath) {
   const auto ranks = numbered({working(0), preparing(0), working(0)});
   EXPECT_THAT(unexpected_end(ranks[2], ranks[0]).message,
