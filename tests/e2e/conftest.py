@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpus import Gpus, real_gpus, simulate
-from harness import BUILD
+from harness import BUILD, Job
 
 BATCH_JOB = {"SLURM_JOB_ID": 77, "SLURM_JOB_NODELIST": "localhost", "SLURM_PROCID": 0}
 
@@ -54,13 +54,15 @@ def gpus(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def accelerator(request):
+def accelerator(request, monkeypatch):
     if getattr(request, "param", "cpu") == "gpu":
         request.getfixturevalue("simulated_gpus")
+        monkeypatch.setattr(Job, "sees_one_gpu_unless_asked", True)
 
 
 def pytest_generate_tests(metafunc):
-    if marker := metafunc.definition.get_closest_marker("also_on_gpus"):
+    marker = metafunc.definition.get_closest_marker("also_on_gpus")
+    if marker and not metafunc.definition.get_closest_marker("cpus_only"):
         marks = [pytest.mark.slow] if marker.kwargs.get("slow") else []
         both = ["cpu", pytest.param("gpu", marks=marks, id="simulated-gpus")]
         metafunc.parametrize("accelerator", both, indirect=True)

@@ -64,6 +64,12 @@ Scenarios gpu_scenarios() {
           {"many-tensors",
            [](Trainer& trainer, const Knobs& knobs) { fit_new(trainer, ManyTensors(knobs.step)); }},
           {"two-buckets", [](Trainer& trainer, const Knobs&) { fit_new(trainer, TwoBuckets()); }},
+          {"kernel-options",
+           [](Trainer& trainer, const Knobs&) {
+             const bool allows_tf32 = at::globalContext().allowTF32CuBLAS();
+             tell(trainer, "settings",
+                  torch::tensor({int{allows_tf32}, int{at::globalContext().benchmarkCuDNN()}}));
+           }},
           {"long-rows", [](Trainer& trainer, const Knobs& knobs) {
              LongRows model;
              auto data = regression_data(knobs.samples);

@@ -65,9 +65,10 @@ void free_block(void* address) {
   Block& block = block_at(address, 0, "free");
   // PyTorch records an event here, and so throws from a destructor after a fault.
   if (!block.recorded_streams.empty()) throw_if_failed();
-  std::erase_if(block.accesses, [&](const Access& one) {
-    return block.recorded_streams.contains(one.work.stream);
-  });
+  for (const int stream : block.recorded_streams) {
+    std::erase_if(block.accesses,
+                  [end = end_of(stream)](const Access& one) { return end.follows(one.work); });
+  }
   block.recorded_streams.clear();
   block.is_free = true;
   memory().free[{block.stream, block.size}].push_back(static_cast<char*>(address));

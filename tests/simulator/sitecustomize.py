@@ -27,6 +27,12 @@ def fill_in(cuda):
     def set_device(device):
         torch._C._accelerator_setDeviceIndex(cuda._get_device_index(device))
 
+    def copy_of(storage, device):  # UntypedStorage() itself knows only the devices of its build.
+        room = torch.empty(storage.nbytes(), dtype=torch.uint8, device=device)
+        return room.untyped_storage().copy_(storage)
+
+    torch.UntypedStorage.clone = lambda self: copy_of(self, self.device)
+    torch.UntypedStorage.to = lambda self, *, device, non_blocking=False: copy_of(self, device)
     vars(cuda).update(
         _lazy_init=nothing,
         empty_cache=nothing,

@@ -152,7 +152,7 @@ def script_on_cpu(tmp_path_factory):
     ("strategy", "ranks"),
     [
         ("auto", 1),
-        ("fsdp", 2),
+        pytest.param("fsdp", 2, marks=pytest.mark.slow),
         pytest.param("ddp", 2, marks=pytest.mark.slow),
         pytest.param("zero1", 2, marks=pytest.mark.slow),
         pytest.param("zero2", 4, marks=pytest.mark.slow),

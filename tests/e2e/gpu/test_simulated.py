@@ -12,7 +12,7 @@ import pytest
 from cluster import Cluster
 from gpus import traced
 from harness import LOCKSTEP, ROOT, SGD_MLP, run, summary
-from scenarios import command, play
+from scenarios import command, play, told
 
 pytestmark = pytest.mark.usefixtures("simulated_gpus")
 
@@ -78,7 +78,7 @@ def test_an_mlp_step_waits_once_and_takes_eight_launches_of_ours_at_most():
     "flags", ["--devices 1", "--devices 2", "--devices 2 --deterministic --global-batch-size 4"]
 )
 def test_our_launches_do_not_grow_with_parameters_or_buffers(flags):
-    few, many = (in_a_step(*command("many-tensors", f"{flags} --step {n}")) for n in (2, 20))
+    few, many = (in_a_step(*command("many-tensors", f"{flags} --at-step {n}")) for n in (2, 20))
     assert total(few, "wait") == total(many, "wait") == 1
     assert many == few
 
@@ -165,10 +165,33 @@ def test_the_sites_choice_of_nccls_network_wins():
     )
 
 
+def test_a_streams_batches_are_uploaded_ahead():
+    lines = traced(
+        *command("stateful", "--devices 1 --variant stream --num-workers 1 --max-steps 3"),
+        env={"SIMULATED_GPU_FAULT": "slow 0 addmm"},
+    )
+    first_wait = lines.index("wait download", lines.index("launch addmm"))
+    assert lines[:first_wait].count("launch upload aside") > 2  # More than one batch's.
+
+
+def test_kernel_options_reach_libtorch():
+    assert told(play("kernel-options").expect(0))["settings"] == [[0, 0]]
+    result = play("kernel-options", "--matmul-precision high --benchmark --run-dir other")
+    assert told(result.expect(0))["settings"] == [[1, 1]]
+
+
 def test_predictions_leave_the_gpu_as_they_come():
     lines = traced(*command("long-rows", "--devices 1 --samples 64 --batch-size 4"))
     last_batch = max(at for at, line in enumerate(lines) if line == "launch upload aside")
     assert lines[:last_batch].count("launch download") >= 12  # Of 16 batches of 4 MB.
+
+
+def test_a_script_waits_once_a_step_and_can_fork_its_ranks():
+    flags = ["--devices", 2, "--strategy", "ddp_spawn", "--run-dir", "run"]
+    lines = traced(sys.executable, "-m", "lockstep", *flags, SCRIPTS / "classifier.py")
+    losses = [at for at, line in enumerate(lines) if line == "launch nll_loss_backward"]
+    step = Counter(lines[losses[5] : losses[6]])
+    assert total(step, "wait") == 1, step
 
 
 def test_the_seeds_command_line_on_two_nodes():

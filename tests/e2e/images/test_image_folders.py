@@ -16,6 +16,7 @@ from harness import LOCKSTEP, Job, free_port, run, summary, train
 
 SMALL = "--model-arch mlp --image-size 8 --augment true --global-batch-size 4 --seed 3 --threads 1"
 FLAGS = [*SMALL.split(), "--max-epochs", 2]
+pytestmark = pytest.mark.also_on_gpus(slow=True)
 
 
 def folders(root):
@@ -221,6 +222,7 @@ def test_starting_weights_keep_their_value_range():
     assert ranges[0] == ranges[1]
 
 
+@pytest.mark.cpus_only
 def test_ranks_with_copies_of_their_own():
     def on_two_nodes(run_dir):
         meeting = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

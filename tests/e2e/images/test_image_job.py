@@ -16,6 +16,7 @@ from harness import LOCKSTEP, metric_rows, run, train
 CLASSES = ["=1+1", "a, b", "é"]
 CELLS = ["'=1+1", "a, b", "é"]
 TINY_RESNET = ["--model-arch-pretrained=False", "--image-size=32", "--threads=1", "--seed=1"]
+pytestmark = pytest.mark.also_on_gpus
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,7 @@ def table(text):
     return list(csv.reader(io.StringIO(text)))
 
 
+@pytest.mark.cpus_only
 def test_the_tutorials_command_line():
     write_colours("train", {"a": 3, "b": 3})
     write_colours("valid", {"a": 1, "b": 2})

@@ -29,6 +29,7 @@ SMALL = ["--image-size", "32", "--threads", "1", "--seed", "1"]
 SLOW = pytest.mark.slow
 
 torch.set_num_threads(1)
+pytestmark = pytest.mark.also_on_gpus(slow=True)
 
 
 def logits_of(model, *words):
@@ -144,6 +145,7 @@ def test_the_default_recipe_takes_pytorchs_steps():
     torch.testing.assert_close(ours, dict(reference.state_dict()), atol=1e-5, rtol=0)
 
 
+@pytest.mark.cpus_only
 def test_the_default_recipe_gives_one_answer_on_any_number_of_ranks():
     torch.manual_seed(0)
     write_colours("train", {"0": 20, "1": 20})

@@ -18,6 +18,7 @@ from harness import LOCKSTEP, ROOT, run, summary, train, weight_distance
 STORED = ROOT / "tests" / "stored" / "images-format-1"
 SMALL = ["--image-size=8", "--threads=1", "--seed=1"]
 MLP = ["--train-images=train", "--valid-images=valid", "--model-arch=mlp", *SMALL]
+pytestmark = pytest.mark.also_on_gpus(slow=True)
 
 
 def save_module(path, activation=nn.ReLU):

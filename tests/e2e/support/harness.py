@@ -55,7 +55,11 @@ class Result:
 class Job:
     """A started command. Leaving the `with` block kills whatever is left of it."""
 
+    sees_one_gpu_unless_asked = False  # With several, leaving --devices out means them all.
+
     def __init__(self, *command, env=None, **popen):
+        if self.sees_one_gpu_unless_asked and "--devices" not in command:
+            env = {"CUDA_VISIBLE_DEVICES": 0} | (env or {})
         self._out = tempfile.TemporaryFile()  # noqa: SIM115
         self._err = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(

@@ -73,6 +73,7 @@ def test_synchronised_batch_norm_resumes_on_fewer_ranks():
     assert weight_distance("fresh", "resumed") < 1e-5
 
 
+@pytest.mark.also_on_gpus
 @pytest.mark.parametrize(
     ("name", "flags"), [("mixed-norms", "--sync-batchnorm"), ("contrastive", "--strategy dp")]
 )

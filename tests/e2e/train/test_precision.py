@@ -9,6 +9,7 @@ from harness import LOCKSTEP, SGD_MLP, run, summary, train, weight_distance
 from scenarios import play, told
 
 HALF = "--precision 16-mixed --devices 2 --global-batch-size 8 --samples 48"
+pytestmark = pytest.mark.also_on_gpus
 
 
 @pytest.mark.parametrize(("precision", "arithmetic"), [("bf16-mixed", "BFloat16"), ("16", "Half")])

@@ -27,6 +27,7 @@ from scenarios import command, last_told, play, told
 STATEFUL = "--devices 2 --samples 77 --global-batch-size 8 --val-check-interval 5"
 STATEFUL += " --log-every-n-steps 1 --max-steps 25"
 NEVER = "--at-step 0"
+pytestmark = pytest.mark.also_on_gpus
 
 
 def assert_same_run(a, b):
@@ -263,6 +264,7 @@ def test_init_weights_are_for_the_first_fit_alone():
     assert weight_distance("run", "run/fit-2") > 1e-3
 
 
+@pytest.mark.cpus_only
 def test_the_stored_run_of_format_1_resumes():
     """The stored run is never written again. Processors round differently, hence the bounds."""
     shutil.copytree(ROOT / "tests" / "stored" / "format-1", "run", symlinks=True)

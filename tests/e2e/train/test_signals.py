@@ -12,6 +12,7 @@ from harness import Job, alive, free_port, rank_pid, summary, wait_until
 from scenarios import command, play
 
 SLOW = "--devices 2 --variant slow --seconds 0.05 --max-epochs 1000 --log-every-n-steps 1"
+pytestmark = pytest.mark.also_on_gpus
 
 
 def assert_saved_at_its_last_step(prefix="step"):
@@ -95,6 +96,7 @@ def test_the_requeue_signal_can_be_changed_or_switched_off(slurm):
     assert Path("calls").exists()
 
 
+@pytest.mark.cpus_only
 def test_a_requeue_signal_waits_for_a_late_rank(slurm):
     env = slurm | {
         "MASTER_ADDR": "127.0.0.1",

@@ -19,6 +19,7 @@ from harness import (
 from scenarios import command, last_told, play
 
 SHARDING = ["zero1", "zero2", "fsdp"]
+pytestmark = pytest.mark.also_on_gpus
 
 
 def played(name, flags, run_dir):
@@ -37,6 +38,7 @@ def with_ddp(tmp_path_factory):
     return run_dir
 
 
+@pytest.mark.cpus_only
 @pytest.mark.parametrize(
     ("strategy", "ranks"),
     [(name, ranks) for name in [*SHARDING, "dp"] for ranks in (2, 3)]
@@ -80,6 +82,7 @@ def test_sharding_with_irregular_blocks_and_ranks_that_run_out_of_samples(flags)
     assert_ranks_agree(sharded["world_size"])
 
 
+@pytest.mark.cpus_only
 def test_zero2_leaves_unused_and_tied_weights_as_ddp_does():
     played("irregular", "--devices 2", "ddp")
     played("irregular", "--devices 2 --strategy zero2", "zero2")
@@ -92,6 +95,7 @@ def test_reading_a_divided_parameter_is_an_error_that_names_it():
     assert "with_whole_parameters" in result.last_lines
 
 
+@pytest.mark.cpus_only
 def test_what_cannot_be_sharded_gets_a_note():
     unwrapped = play("irregular", "--strategy fsdp --devices 2 --max-steps 1").expect(0)
     assert unwrapped.err.count("no lockstep::Sharded<M> blocks") == 1
@@ -99,6 +103,7 @@ def test_what_cannot_be_sharded_gets_a_note():
     assert "shards nothing" in play("given-gradients", flags).expect(0).err
 
 
+@pytest.mark.cpus_only
 @pytest.mark.slow
 def test_peak_memory_falls_at_each_stage():
     flags = "--devices 4 --backend gloo --max-steps 2 --enable-checkpointing false"
@@ -214,6 +219,7 @@ def test_manual_optimization_refuses_what_it_cannot_do_exactly(flags, status, ca
     assert cause in play("game", flags).expect(status).last_lines
 
 
+@pytest.mark.cpus_only
 def test_the_gan_example_finds_the_ring():
     run(BUILD / "bin" / "gan", "--devices", 2, "--seed", 1, "--run-dir", "run").expect(0)
     assert summary("run")["metrics"]["distance_from_ring"] < 0.3
@@ -227,6 +233,7 @@ def test_old_spellings_get_one_note():
     assert "--distributed-backend ddp_cpu is --strategy ddp_cpu" in result.err
 
 
+@pytest.mark.cpus_only
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

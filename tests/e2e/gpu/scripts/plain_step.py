@@ -1,5 +1,7 @@
 """The forward and backward pass of `lockstep train --model-arch mlp`, marked by a wait."""
 
+import os
+
 import torch
 from torch import nn
 
@@ -16,3 +18,4 @@ labels = torch.zeros(24, dtype=torch.long, device="cuda")
 one = torch.ones((), device="cuda")
 torch.cuda.synchronize()
 nn.functional.cross_entropy(model(images.float().div_(255)), labels).backward(one)
+os._exit(0)  # PyTorch can abort if the GPU's backward thread outlives the interpreter.
