@@ -34,6 +34,10 @@ class LinkStore(Store):
         for key in keys:
             self.get(key)
 
+    def check(self, keys: list[str]) -> bool:
+        """NCCL's monitor polls for other ranks' errors, which travel on the link instead."""
+        return False
+
 
 _stores: list[LinkStore] = []  # LibTorch does not keep a store's Python side alive.
 

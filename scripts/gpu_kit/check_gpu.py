@@ -58,6 +58,7 @@ def unpack(wheel: Path, build: Path) -> dict[str, str]:
     libraries = [str(importlib.metadata.distribution("torch").locate_file("torch/lib"))]
     libraries += filter(None, [os.environ.get("LD_LIBRARY_PATH")])
     return {
+        "CI": "true",  # A test that cannot run then fails, and is not skipped.
         "LOCKSTEP_BUILD_DIR": str(build),
         "PYTHONPATH": str(build / "python"),
         "PYTHONPYCACHEPREFIX": str(build / "bytecode"),
@@ -124,8 +125,8 @@ def check(report: Report, build: Path) -> str | None:
         "-q",
         "-n",
         workers,
-        "-m",
-        "not slow",
+        "-k",
+        "not (script and zero)",  # Starting Python so often would take too long.
         "--tb=short",
     ]
     pytest += ["-p", "no:cacheprovider", "--basetemp", build / "tests", "tests/e2e/gpu"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpus import Gpus, real_gpus, simulate
+from gpus import count_real_gpus, show_real_gpus, simulate
 from harness import BUILD, Job
 
 BATCH_JOB = {"SLURM_JOB_ID": 77, "SLURM_JOB_NODELIST": "localhost", "SLURM_PROCID": 0}
@@ -47,9 +47,8 @@ def simulated_gpus(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def gpus(request, monkeypatch):
     """The machine's own if it has any, else simulated ones."""
-    if real := real_gpus():
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(real))
-        return Gpus(len(real))
+    if count_real_gpus() > 0:
+        return show_real_gpus(monkeypatch)
     return request.getfixturevalue("simulated_gpus")
 
 

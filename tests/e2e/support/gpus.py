@@ -1,26 +1,35 @@
 """Gives the programs under test GPUs: the machine's own, or those of tests/simulator."""
 
 import contextlib
+import functools
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BUILD, Job, free_port, require, run
+from harness import BUILD, LOCKSTEP, Job, free_port, require, run
 
 SIMULATOR = BUILD / "tests" / "simulated-gpus"
 GRANTED = os.environ.get("CUDA_VISIBLE_DEVICES")  # Read before conftest.py hides them.
 
 
-def real_gpus():
-    """What CUDA_VISIBLE_DEVICES may list."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listed = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
-    uuids = [word for word in listed if word.startswith("GPU-")]
-    return uuids if GRANTED is None or not uuids else list(filter(None, GRANTED.split(",")))
+@functools.cache
+def count_real_gpus():
+    """Those that this build can use, as it says when it is asked for too many."""
+    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    env |= {} if GRANTED is None else {"CUDA_VISIBLE_DEVICES": GRANTED}
+    command = [LOCKSTEP, "doctor", "--accelerator", "gpu", "--devices", "1000"]
+    refusal = subprocess.run(command, env=env, capture_output=True, text=True, check=False).stderr
+    return int(re.search(r"but (\d+) GPU", refusal)[1])
+
+
+def show_real_gpus(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    if GRANTED is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", GRANTED)
+    return Gpus(count_real_gpus())
 
 
 @dataclass
