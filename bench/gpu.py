@@ -29,9 +29,9 @@ def main() -> None:
     with scratch_directory() as scratch:
         for name in NAMES:
             for work in workloads:
-                contenders = Contenders(
-                    arguments.lockstep, None, scratch, [], max(deadline - time.monotonic(), 0)
-                )
+                left = max(deadline - time.monotonic(), 0)
+                patience = left if name == COMPILED else min(left, arguments.seconds / 4)
+                contenders = Contenders(arguments.lockstep, None, scratch, [], patience)
                 steps, is_python = arguments.steps or work.steps, name == FROM_PYTHON
                 work = dataclasses.replace(work, steps=steps, from_python=is_python)
                 try:

@@ -36,13 +36,13 @@ def images_in_memory(work: Workload, folder: Path | None) -> Data:
         images = torch.randint(256, (count, side, side, channels), dtype=torch.uint8)
         labels = torch.randint(10, (count,))
 
+    if work.on_gpu:
+        images, labels = images.cuda(), labels.cuda()
+
     def batch(indices: Tensor) -> Batch:
-        pixels, targets = images.index_select(0, indices), labels.index_select(0, indices)
-        if work.on_gpu:
-            pixels, targets = (
-                one.pin_memory().cuda(non_blocking=True) for one in (pixels, targets)
-            )
-        return pixels.permute(0, 3, 1, 2).float().div_(255), targets
+        indices = indices.to(images.device, non_blocking=True)
+        pixels = images.index_select(0, indices).permute(0, 3, 1, 2).float().div_(255)
+        return pixels, labels.index_select(0, indices)
 
     return len(labels), batch
 

@@ -41,7 +41,7 @@ def start_job(options: engine.Options, env: dict[str, str], *, is_joined: bool) 
     return engine.Job(options, env, is_joined, origin.is_interactive(), left)
 
 
-def join(options: engine.Options, request: object) -> engine.Job:
+def join(options: engine.Options, request: object, backend: str | None) -> engine.Job:
     global joined, first_request
     if joined is None:
         close_lone_job()
@@ -50,7 +50,7 @@ def join(options: engine.Options, request: object) -> engine.Job:
         for name in engine.supervised_variables():
             os.environ.pop(name, None)
         faulthandler.enable(sys.__stderr__ or 2, all_threads=False)  # The engine's handler follows.
-        process_group.make_default(joined)
+        process_group.make_default(joined, backend)
     return joined
 
 

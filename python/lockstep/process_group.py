@@ -1,5 +1,6 @@
 """torch.distributed's default group, for torchmetrics and the program's own collectives."""
 
+import atexit
 import contextlib
 import itertools
 import os
@@ -14,6 +15,17 @@ from .native import engine
 
 _NEVER = timedelta(days=365)  # The watchdog ends a job that is stuck, and says why.
 _groups = itertools.count()
+
+# These would abort the process, or call into Python from a thread, before our watchdog has spoken.
+_NCCL_WATCHDOG = [
+    f"TORCH_NCCL_{name}"
+    for name in (
+        "ASYNC_ERROR_HANDLING",
+        "DUMP_ON_TIMEOUT",
+        "ENABLE_MONITORING",
+        "RETHROW_CUDA_ERRORS",
+    )
+]
 
 
 class LinkStore(Store):
@@ -34,21 +46,26 @@ class LinkStore(Store):
         for key in keys:
             self.get(key)
 
-    def check(self, keys: list[str]) -> bool:
-        """NCCL's monitor polls for other ranks' errors, which travel on the link instead."""
-        return False
-
 
 _stores: list[LinkStore] = []  # LibTorch does not keep a store's Python side alive.
 
 
-def make_default(job: engine.Job) -> bool:
+def _end_default(owner: int) -> None:
+    """NCCL's threads must end before the interpreter does."""
+    if os.getpid() == owner and dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def make_default(job: engine.Job, backend_option: str | None) -> bool:
     """False if the program has made one itself."""
     if dist.is_initialized():
         return False
     os.environ["GLOO_SOCKET_IFNAME"] = job.interface
-    uses_nccl = job.device != "cpu" and dist.is_nccl_available()
-    backend = "cpu:gloo,cuda:nccl" if uses_nccl else "gloo"
+    backend = "gloo"
+    if job.device != "cpu" and backend_option not in ("gloo", "mpi") and dist.is_nccl_available():
+        backend = "cpu:gloo,cuda:nccl"
+        os.environ.update(dict.fromkeys(_NCCL_WATCHDOG, "0"))
+        atexit.register(_end_default, os.getpid())
     _stores.append(LinkStore(job))
     hook = sys.excepthook
     dist.init_process_group(
@@ -65,6 +82,6 @@ def for_lone_rank(job: engine.Job, *, wants_group: bool, hides_group: bool) -> I
         if hides_group and dist.is_initialized():
             stack.callback(setattr, dist.group, "WORLD", dist.group.WORLD)
             dist.group.WORLD = None
-        elif wants_group and make_default(job):
+        elif wants_group and make_default(job, None):
             stack.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
         yield

@@ -117,7 +117,7 @@ def check(report: Report, build: Path) -> str | None:
         if not works:
             return problem
 
-    workers = max(min(len(os.sched_getaffinity(0)) // 2, 6), 1)
+    workers = max(min(len(os.sched_getaffinity(0)) // 2, 6), 2)
     pytest: list[object] = [
         sys.executable,
         "-m",
@@ -132,6 +132,7 @@ def check(report: Report, build: Path) -> str | None:
     pytest += ["-p", "no:cacheprovider", "--basetemp", build / "tests", "tests/e2e/gpu"]
     passed, output = run(pytest, MOST_FOR_TESTS, KIT)
     report.add("Tests", output)
+    is_late = output.endswith(f"Stopped after {MOST_FOR_TESTS} s.")
 
     left = deadline - time.monotonic() - 10
     bench: list[object] = [
@@ -144,7 +145,9 @@ def check(report: Report, build: Path) -> str | None:
     ]
     measured, output = run(bench, left, build)
     report.add("Speed", output, as_code=False)
-    return "some tests failed" if not passed else None if measured else "the benchmark failed"
+    if not passed:
+        return "the tests ran out of time" if is_late else "some tests failed"
+    return None if measured else "the benchmark failed"
 
 
 def main() -> None:

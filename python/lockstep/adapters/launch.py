@@ -228,7 +228,7 @@ class Launch:
     def _start_job(self, options: Options, directory: Path | str | None) -> engine.Job:
         if not self.is_alone:
             process.is_scheduled = self._is_scheduled
-            return process.join(options.native(), self._request)
+            return process.join(options.native(), self._request, options["backend"])
         env = dict(os.environ)
         if self._is_inside_job:
             env = {

@@ -308,6 +308,11 @@ def _plan_launch(
             [name.strip() for name in blocks.split(",")] if isinstance(blocks, str) else [blocks]
         )
     is_exact = lightning.get("deterministic") and own["global_batch_size"] is not None
+    if is_exact and lightning.get("benchmark"):
+        raise UsageError(
+            "benchmark=True chooses kernels by their timing, so deterministic=True could not hold",
+            "leave one of them out",
+        )
     values = {
         **own,
         "strategy": strategy,

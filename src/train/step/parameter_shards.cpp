@@ -56,10 +56,9 @@ ParameterShards::ParameterShards(const Blocks& blocks, FlatParameters& flat, Gro
       after_forward(index, outputs);
     };
   }
-  collective_scheduler.offer(CollectiveScheduler::kGatherBlock,
-                             [this](const CollectiveScheduler::Operation& operation) {
-                               serve(blocks_[operation.subject]);
-                             });
+  collective_scheduler.offer(
+      CollectiveScheduler::kGatherBlock,
+      [this](const CollectiveScheduler::Operation& operation) { serve(operation); });
   // Whatever reads a weight in the backward pass also adds to its gradient.
   flat.listen([this](std::size_t parameter, bool completes_bucket) {
     const int index = flat_.buckets()[flat_.parameters()[parameter].bucket].block;
@@ -109,9 +108,9 @@ void ParameterShards::after_micro_batch() {
   for (Block& block : blocks_) {
     block.in_backward = false;
     block.in_forward = 0;
-    if (!block.arrivals.empty()) finish_gather(block);
     free_unless_needed(block);
   }
+  if (ahead_) take_if_needed(blocks_[*ahead_]);
   note_order(std::nullopt);
 }
 
@@ -136,25 +135,18 @@ void ParameterShards::leave_out(NamedTensors& tensors) const {
   });
 }
 
+// Fetching ahead rides on this request, so that ranks meet exactly where they would without it.
 void ParameterShards::need(std::size_t index, Pass pass) {
-  Block& block = blocks_[index];
+  const Block& block = blocks_[index];
   if (block.is_whole) return;
   if (!collective_scheduler_.in_round())
     throw Error("a Sharded block was run outside a step", kRemedy);
-  if (block.is_fetched_ahead) {
-    finish_gather(block);
-  } else {
-    collective_scheduler_.ask(CollectiveScheduler::kGatherBlock, static_cast<std::int64_t>(index));
-  }
-  if (!fetches_ahead_) return;
-  note_order({{index, pass}});
-  if (const auto next = block.successor.at(pass)) fetch_ahead(*next);
-}
-
-void ParameterShards::fetch_ahead(std::size_t index) {
-  Block& block = blocks_[index];
-  if (block.is_whole || std::exchange(block.is_fetched_ahead, true)) return;
-  collective_scheduler_.ask(CollectiveScheduler::kGatherBlock, static_cast<std::int64_t>(index));
+  if (fetches_ahead_) note_order({{index, pass}});
+  const std::optional<std::size_t> next = block.successor.at(pass);
+  const bool wants_next = next && !blocks_[*next].is_whole;
+  collective_scheduler_.ask(
+      CollectiveScheduler::kGatherBlock, static_cast<std::int64_t>(index),
+      {ahead_ == index ? 0 : 1, wants_next ? static_cast<std::int64_t>(*next) : kNoBlock});
 }
 
 void ParameterShards::note_order(std::optional<std::pair<std::size_t, Pass>> now) {
@@ -165,10 +157,27 @@ void ParameterShards::note_order(std::optional<std::pair<std::size_t, Pass>> now
       follows ? std::optional(now->first) : std::nullopt;
 }
 
-// Any rank may have asked, so the block may be in any state here.
-void ParameterShards::serve(Block& block) {
-  start_gather(block, narrows_);
-  if (block.is_fetched_ahead) return;
+// Each rank that asks says whether it lacks the block, and which it expects to need next.
+void ParameterShards::serve(const CollectiveScheduler::Operation& operation) {
+  bool is_lacked = false;
+  std::int64_t next = kNoBlock;
+  for (const auto& amounts : operation.askers) {
+    is_lacked = is_lacked || (amounts && (*amounts)[0] != 0);
+    if (amounts && next == kNoBlock) next = (*amounts)[1];
+  }
+  const bool asked = operation.askers[group_.rank()].has_value();
+  const auto fetch = [&](std::size_t index) {
+    start_gather(blocks_[index], narrows_);
+    if (ahead_ != index) take_if_needed(blocks_[index]);
+  };
+  if (asked && ahead_) take_if_needed(blocks_[*ahead_]);
+  if (is_lacked) fetch(operation.subject);
+  if (next == kNoBlock) return;
+  if (asked && !blocks_[next].is_whole) ahead_ = next;
+  fetch(next);
+}
+
+void ParameterShards::take_if_needed(Block& block) {
   finish_gather(block);
   free_unless_needed(block);
 }
@@ -216,7 +225,7 @@ void ParameterShards::start_gather(Block& block, bool narrows) {
 
 void ParameterShards::finish_gather(Block& block) {
   for (const Wait& wait : std::exchange(block.arrivals, {})) wait();
-  block.is_fetched_ahead = false;
+  if (ahead_ && &blocks_[*ahead_] == &block) ahead_.reset();
   if (!std::exchange(block.is_whole, true)) show(block, true);
 }
 

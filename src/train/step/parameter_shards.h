@@ -34,7 +34,7 @@ class ParameterShards {
   /// Collective. The inverse.
   void make_whole();
 
-  /// Frees the blocks that a backward pass has left gathered.
+  /// Frees the blocks that a pass has left gathered, or fetched ahead.
   void after_micro_batch();
   /// Collective. On rank 0, replaces the divided parameters in `tensors` with whole host copies.
   void fill_in(NamedTensors& tensors);
@@ -48,16 +48,15 @@ class ParameterShards {
     std::vector<std::size_t> buckets{};
     int in_forward = 0;
     bool in_backward = false;
-    bool is_whole = true;           ///< Its parameters can be read.
-    bool is_fetched_ahead = false;  ///< Not yet, but they are on their way.
+    bool is_whole = true;  ///< Its parameters can be read.
     std::vector<Wait> arrivals{};
     std::array<std::optional<std::size_t>, 2> successor{};  ///< In each Pass.
   };
 
   void need(std::size_t index, Pass pass);
-  void fetch_ahead(std::size_t index);
   void note_order(std::optional<std::pair<std::size_t, Pass>> now);
-  void serve(Block& block);
+  void serve(const CollectiveScheduler::Operation& operation);
+  void take_if_needed(Block& block);
   void after_forward(std::size_t index, const std::vector<at::Tensor>& outputs);
   void gather(Block& block);
   void start_gather(Block& block, bool narrows);
@@ -73,6 +72,7 @@ class ParameterShards {
   std::map<const void*, std::size_t> parameter_of_;
   std::shared_ptr<ParameterShards*> self_;  // Graphs may outlive this object.
   std::optional<std::pair<std::size_t, Pass>> last_needed_;
+  std::optional<std::size_t> ahead_;  // The block that is on its way, and not yet whole.
   bool fetches_ahead_;
   bool narrows_;
   bool divided_ = false;

@@ -171,6 +171,8 @@ void TrainingStep::exchange(const Feed& feed, std::int64_t slots) {
   parts_.phases.enter("training step");
   parts_.phases.time_as(Profiler::kExchange);
   parts_.rank.collectives.drain();
+  // A rank with no samples may hold a block from a validation, which the update would outdate.
+  if (ParameterShards* const shards = optimizers_.shards()) shards->after_micro_batch();
   ControlBlock& control = updates_->control();
   if (feed.has_more()) control.raise(ControlBlock::kMoreData);
   if (requests_.any()) control.raise(ControlBlock::kRequest);

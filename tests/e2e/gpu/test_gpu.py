@@ -144,7 +144,7 @@ def test_more_ranks_than_gpus_are_refused(gpus):
 @pytest.fixture(scope="module")
 def script_on_cpu(tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("script") / "run"
-    run(*PYTHON, *ON_CPU, "--run-dir", run_dir, SCRIPT).expect(0)
+    run(*PYTHON, *ON_CPU, "--run-dir", run_dir, SCRIPT, cwd=run_dir.parent).expect(0)
     return run_dir
 
 

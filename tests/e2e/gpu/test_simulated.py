@@ -11,7 +11,7 @@ import pytest
 
 from cluster import Cluster
 from gpus import traced
-from harness import LOCKSTEP, ROOT, SGD_MLP, run, summary
+from harness import LOCKSTEP, ROOT, SGD_MLP, run, summary, weight_distance
 from scenarios import command, play, told
 
 pytestmark = pytest.mark.usefixtures("simulated_gpus")
@@ -192,6 +192,22 @@ def test_a_script_waits_once_a_step_and_can_fork_its_ranks():
     losses = [at for at, line in enumerate(lines) if line == "launch nll_loss_backward"]
     step = Counter(lines[losses[5] : losses[6]])
     assert total(step, "wait") == 1, step
+
+
+def test_fetching_ahead_changes_nothing_where_ranks_take_different_paths():
+    launch = [sys.executable, "-m", "lockstep", "--devices", 2, "--timeout", 20]
+    for name, accelerator in (("ddp_spawn", "cpu"), ("fsdp", "gpu")):
+        flags = ["--strategy", name, "--accelerator", accelerator, "--sharded-blocks", "Linear"]
+        run(*launch, *flags, "--run-dir", name, SCRIPTS / "layer_drop.py").expect(0)
+    assert weight_distance("ddp_spawn", "fsdp") < 1e-6
+
+
+def test_an_idle_rank_keeps_no_block_from_before_an_update():
+    flags = "--samples 13 --global-batch-size 6 --max-epochs 3 --val-check-interval 1"
+    play("blocks", f"{flags} --devices 1 --run-dir alone").expect(0)
+    play("blocks", f"{flags} --devices 3 --strategy fsdp").expect(0)
+    assert weight_distance("alone", "run") < 1e-5
+    assert summary("run")["metrics"] == pytest.approx(summary("alone")["metrics"], abs=1e-5)
 
 
 def test_the_seeds_command_line_on_two_nodes():

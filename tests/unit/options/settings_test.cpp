@@ -170,10 +170,10 @@ TEST(RecordSettings, MarksWhatShapesTraining) {
     if (setting.shapes_training) shaping.insert(name);
     EXPECT_FALSE(setting.from_program) << name;
   }
-  EXPECT_THAT(shaping, ::testing::ElementsAre("accumulate-grad-batches", "deterministic",
-                                              "gradient-clip-algorithm", "gradient-clip-val",
-                                              "gradient-compression", "limit-train-batches",
-                                              "precision", "shuffle", "sync-batchnorm"));
+  EXPECT_THAT(shaping, ::testing::ElementsAre(
+                           "accumulate-grad-batches", "deterministic", "gradient-clip-algorithm",
+                           "gradient-clip-val", "gradient-compression", "limit-train-batches",
+                           "matmul-precision", "precision", "shuffle", "sync-batchnorm"));
 }
 
 }  // namespace
