@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import origin, packages, seeding
-from ..errors import Error
+from ..errors import Error, UsageError
 from ..options import RECORDED, Options, arguments_of_flags
 from ..replacing import replaced
 from . import choices

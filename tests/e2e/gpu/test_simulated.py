@@ -194,6 +194,7 @@ def test_a_script_waits_once_a_step_and_can_fork_its_ranks():
     assert total(step, "wait") == 1, step
 
 
+@pytest.mark.slow
 def test_fetching_ahead_changes_nothing_where_ranks_take_different_paths():
     launch = [sys.executable, "-m", "lockstep", "--devices", 2, "--timeout", 20]
     for name, accelerator in (("ddp_spawn", "cpu"), ("fsdp", "gpu")):
