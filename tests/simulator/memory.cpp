@@ -53,8 +53,9 @@ Memory& memory() {
 Block& block_at(const void* address, std::size_t size, const std::string& user) {
   const auto* const first = static_cast<const char*>(address);
   auto& blocks = memory().blocks;
-  auto entry = blocks.upper_bound(first);
-  const bool is_inside = entry != blocks.begin() && !(--entry)->second.is_free &&
+  const auto after = blocks.upper_bound(first);
+  const auto entry = after == blocks.begin() ? blocks.end() : std::prev(after);
+  const bool is_inside = entry != blocks.end() && !entry->second.is_free &&
                          first + size <= entry->first + entry->second.size;
   TORCH_CHECK(is_inside, "simulated GPU: ", user, " was given memory that is freed, or no GPU's");
   return entry->second;
@@ -132,8 +133,9 @@ c10::Allocator& pinned_allocator() {
 bool is_pinned(const void* address) {
   const auto lock = state_lock();
   const auto* const byte = static_cast<const char*>(address);
-  auto entry = memory().pinned.upper_bound(byte);
-  return entry != memory().pinned.begin() && (--entry, byte < entry->first + entry->second);
+  const auto after = memory().pinned.upper_bound(byte);
+  if (after == memory().pinned.begin()) return false;
+  return byte < std::prev(after)->first + std::prev(after)->second;
 }
 
 char* contents_of(const void* address) {

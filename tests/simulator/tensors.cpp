@@ -38,9 +38,10 @@ at::Tensor make_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
 
 const at::Tensor& resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> format) {
-  if (tensor.sizes() == sizes && !format) return tensor;
-  lay_out(tensor, sizes, at::detail::empty_meta(sizes, tensor.scalar_type(), format).strides());
-  return tensor;
+  if (tensor.sizes() != sizes || format) {
+    lay_out(tensor, sizes, at::detail::empty_meta(sizes, tensor.scalar_type(), format).strides());
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): ATen's signature.
 }
 
 /// Only pinned memory is copied while the host goes on, and until it has waited it must leave that
