@@ -10,7 +10,7 @@ function(lockstep_install_in_package directory way_back)
   install(TARGETS ${ARGN} DESTINATION ${directory})
 endfunction()
 
-lockstep_install_in_package(. . lockstep_python)
+lockstep_install_in_package(. . lockstep_python lockstep_image_job)
 lockstep_install_in_package(bin .. lockstep_cli)
 lockstep_install_in_package(lib .. ${libraries})
 install(FILES ${PROJECT_BINARY_DIR}/python/lockstep/torch-release DESTINATION .)

@@ -12,9 +12,9 @@ case $name in
   compare) programs=(char_transformer trainer_overhead all_reduce lockstep_python) ;;
   growth) programs=(tiny_run all_reduce lockstep_python) ;;
   gpu) programs=(lockstep_python) ;;
-  checkpoint_stall) programs=(heavy_state) ;;
+  checkpoint_stall | save_cost) programs=(heavy_state) ;;
   image_loader) programs=(image_loader) ;;
-  chart | determinism_cost | fine_tune | halving | logger_cost) programs=() ;;
+  chart | determinism_cost | fine_tune | halving | logger_cost | recovery) programs=() ;;
   *) die "there is no benchmark '$name'" "see docs/performance.md" 2 ;;
 esac
 

@@ -1,9 +1,6 @@
 # ./dev python [ARGUMENTS]
-source "$(dirname "$0")/lib/common.sh"
+set -euo pipefail
 
-{
-  use_build_tools
-  use_peers
-  build lockstep_cli lockstep_python
-} >&2
-PYTHONPATH=$build_dir/python${PYTHONPATH:+:$PYTHONPATH} PATH=$build_dir/bin:$peers:$PATH exec "$peers/python" "$@"
+variables=$(bash "$(dirname "$0")/activate.sh")
+eval "$variables"
+exec python "$@"

@@ -7,7 +7,7 @@ for argument; do
 done
 
 # The second line is what tests/testcluster runs.
-packages=(dataset-fashion-mnist libopenmpi-dev git chromium
+packages=(dataset-fashion-mnist libopenmpi-dev git chromium zsh
   slurmctld slurmd slurm-client munge iproute2 openmpi-bin)
 targets=(all)
 if $slow; then

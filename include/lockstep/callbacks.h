@@ -1,5 +1,6 @@
 #pragma once
 #include <lockstep/hooks.h>
+#include <lockstep/optim.h>
 
 #include <cstdint>
 #include <optional>
@@ -40,6 +41,17 @@ class EarlyStopping : public Callback {
   std::optional<double> best_;
   std::int64_t misses_ = 0;
   bool has_stopped_ = false;
+};
+
+/// Keeps an average of the weights and of batch norm's statistics. It is what is validated, what a
+/// checkpoint's model holds, and what the module has after fit. Training goes on without it.
+class WeightAveraging final : public Callback {
+ public:
+  explicit WeightAveraging(WeightAveragingOptions options = {}) : options_(options) {}
+  [[nodiscard]] const WeightAveragingOptions& options() const { return options_; }
+
+ private:
+  WeightAveragingOptions options_;
 };
 
 /// Logs the rate of each step as `lr`, or as `lr/group0`, `lr/group1`, ... for several groups.

@@ -60,6 +60,11 @@ class Hooks {
   /// Each element of a tensor with dimensions counts once: `log("accuracy", guess == target)`.
   void log(const std::string& name, const at::Tensor& values, const LogOptions& options = {});
 
+  /// [H, W], [C, H, W] or a grid of [N, C, H, W], with 1, 3 or 4 channels, in bytes or in reals
+  /// from 0 to 1. Of these two calls, only rank 0's first with a name at a step counts.
+  void log_image(const std::string& name, const at::Tensor& image);
+  void log_text(const std::string& name, const std::string& text);
+
   /// In a step: keeps one row of `values` for each sample of the batch.
   void collect(const std::string& name, const at::Tensor& values);
   /// In an epoch-end hook: the rows of all ranks, in dataset order.

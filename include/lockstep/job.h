@@ -44,6 +44,7 @@ struct Job {
   std::string job_name{};              ///< Empty: the program's name.
   std::filesystem::path job_dir{};     ///< For its script and logs. Empty: a new one under jobs/.
   int num_nodes = 1;
+  std::optional<int> min_nodes{};       ///< On Slurm: goes on without lost nodes, down to so many.
   std::optional<int> tasks_per_node{};  ///< Unset: one for each GPU, or else one.
   int gpus_per_node = 0;
   std::string gpu_type{};

@@ -14,6 +14,7 @@
 #include <lockstep/options.h>
 #include <lockstep/sharded.h>
 #include <lockstep/sweep.h>
+#include <lockstep/tensor_files.h>
 #include <lockstep/torch_dataset.h>
 #include <lockstep/trainer.h>
 #include <lockstep/weights.h>

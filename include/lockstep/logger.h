@@ -33,6 +33,14 @@ struct LoggedStep {
   Metrics metrics{};
 };
 
+/// What log_image or log_text was given.
+struct LoggedMedia {
+  std::string name{};
+  std::int64_t step = 0;
+  bool is_image = false;
+  std::filesystem::path file{};  ///< In the run directory: a PNG file, or UTF-8.
+};
+
 enum class RunStatus : std::uint8_t { kFinished, kStopped, kFailed };
 
 /// Takes a run's metrics somewhere. Only rank 0 calls it, in order, on a thread that this logger
@@ -45,6 +53,7 @@ class Logger {
   /// At the start of each fit, and before the metrics of an evaluation that follows no fit.
   virtual void begin(const LoggedRun& /*run*/) {}
   virtual void log_metrics(const LoggedStep& step) = 0;
+  virtual void log_media(const LoggedMedia& /*media*/) {}
   /// When the Trainer or the job ends, or a further fit begins. The run's files are complete. The
   /// process waits under 30 s for this, and less after a stop signal or a failure.
   virtual void finalize(RunStatus /*status*/) {}

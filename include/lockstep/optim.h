@@ -2,6 +2,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -80,7 +81,40 @@ struct PlateauSchedule {
   double min_factor = 0;
 };
 
-using Schedule = std::variant<StepSchedule, CosineSchedule, WarmupSchedule, PlateauSchedule>;
+/// Goes along a straight line, from the end of any warm-up to step `total_steps`, and stays there.
+struct LinearSchedule {
+  std::optional<std::int64_t> total_steps{};  ///< As in CosineSchedule.
+  double start_factor = 1;
+  double final_factor = 0;
+};
+
+/// PyTorch's OneCycleLR, with the optimizer's rate as the peak.
+struct OneCycleSchedule {
+  std::optional<std::int64_t> total_steps{};  ///< As in CosineSchedule.
+  double pct_start = 0.3;                     ///< The share of the steps in which the rate rises.
+  double div_factor = 25;                     ///< The peak over the first rate.
+  double final_div_factor = 1e4;              ///< The first rate over the last.
+  /// Momentum, or Adam's beta1, then falls as the rate rises. Not for a torch::optim optimizer.
+  bool cycle_momentum = true;
+  double base_momentum = 0.85;
+  double max_momentum = 0.95;
+};
+
+/// PyTorch's LambdaLR. `factor` gets the intervals that have passed, and must depend on no more.
+struct FunctionSchedule {
+  std::function<double(std::int64_t)> factor{};
+  Interval interval = Interval::kStep;
+};
+
+using Schedule = std::variant<StepSchedule, CosineSchedule, WarmupSchedule, PlateauSchedule,
+                              LinearSchedule, OneCycleSchedule, FunctionSchedule>;
+
+/// For the callback WeightAveraging.
+struct WeightAveragingOptions {
+  std::optional<double> decay{};        ///< Set: a moving average (EMA). Unset: a plain one (SWA).
+  Interval interval = Interval::kStep;  ///< The weights are added after each of these,
+  std::int64_t start = 0;               ///< but for the first so many.
+};
 
 /// What `configure_optimizers` returns: `AdamW{.lr = 1e-3}` alone, or with more, as in
 /// `{AdamW{}, {WarmupSchedule{100}, CosineSchedule{}}, {{.parameters = biases, .weight_decay =

@@ -24,10 +24,12 @@ struct TrainerOptions {
   std::optional<std::int64_t> micro_batch_size{};   ///< The most samples in one training_step.
   std::int64_t accumulate_grad_batches = 1;
   bool shuffle = true;
+  bool drop_last = false;  ///< Leaves out an epoch's last training batch if it is short.
   BatchLimit limit_train_batches = 1.0;
   BatchLimit limit_val_batches = 1.0;
   BatchLimit limit_test_batches = 1.0;
   BatchLimit limit_predict_batches = 1.0;
+  BatchLimit overfit_batches = 0.0;  ///< Trains on the same few batches in every epoch.
 
   // The numbers.
   std::optional<std::int64_t> seed{};  ///< Unset: the stored one, else a random one.
@@ -46,6 +48,7 @@ struct TrainerOptions {
   std::optional<int> devices{};      ///< Ranks a node. Unset: as launched, or one for each GPU.
   std::string device_ids{};          ///< Which of the visible GPUs, as in "0,2".
   std::optional<int> num_nodes{};    ///< Unset: as launched.
+  std::optional<int> min_nodes{};    ///< Training goes on without lost nodes, down to so many.
   std::string strategy = "auto";     ///< Or "ddp", "dp", "ddp2", "zero1", "zero2", "fsdp", ...
   std::string backend = "auto";      ///< Or "gloo", "nccl", "mpi".
   std::string precision = "32";      ///< Or "bf16-mixed", "16-mixed".
@@ -67,8 +70,9 @@ struct TrainerOptions {
   // Checkpoints.
   std::filesystem::path run_dir{};  ///< The same one resumes. Empty: a new one under ./runs.
   bool enable_checkpointing = true;
-  std::int64_t checkpoint_every_n_steps = 0;   ///< 0: never.
-  double checkpoint_every_n_minutes = 0;       ///< 0: never.
+  std::int64_t checkpoint_every_n_steps = 0;  ///< 0: never.
+  /// 0: never. Unset: as often as costs under 1% of the time, but at most once a minute.
+  std::optional<double> checkpoint_every_n_minutes{};
   std::int64_t checkpoint_every_n_epochs = 1;  ///< 0: never.
   int keep_last = 2;
   int save_top_k = 1;                 ///< How many of the best to keep; -1: every checkpoint.

@@ -24,7 +24,6 @@ namespace lockstep::python {
 namespace {
 
 constexpr const char* kStartUp = "start-up";
-constexpr Seconds kOccasionalSave = std::chrono::minutes(10);
 
 RunDirectory& open_run(Runtime& runtime, TrainerOptions& options, const Call::Setup& setup) {
   // Absolute, since a script may change its working directory.
@@ -99,10 +98,10 @@ Call::Call(Job& job, Options options, py::handle tensors, const Setup& setup)
   options_.settings.at("seed").json = std::to_string(rank_.seed);
   plan_.shows_summary = false;
   plan_.log_every_n_steps = std::numeric_limits<std::int64_t>::max();  // Python publishes.
+  plan_.logs_short_runs_whole = false;
   if (CheckpointPlan& saves = plan_.checkpoints; !setup.is_resumed_by_itself) {
     plan_.limits.checkpoint_every_n_epochs = saves.retention.keep_best = 0;
     saves.at_end = false;
-    saves.interval = kOccasionalSave;
   }
   run_.configure(tracking_setup(job.runtime(), options_.trainer, options_.settings, {}));
 }

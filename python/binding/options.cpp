@@ -32,17 +32,14 @@ void show_help(TrainerOptions& trainer, Flags& own, const std::set<std::string>&
 std::optional<GivenFlags> parse_flags(const std::vector<std::string>& arguments, bool is_quiet,
                                       const std::set<std::string>& refused) {
   std::string blocks;
-  std::string overfit;
   Path root;
   Flags own(
       "Runs the script, or -m MODULE, with lockstep's Trainer in place of Lightning's. These\n"
       "flags beat the script's arguments; where neither is given, Lightning's default holds.");
   own.add("sharded-blocks", blocks, "A comma list of the module classes that fsdp divides");
-  own.add("overfit-batches", overfit, "Train and validate on this many batches, or this fraction");
   own.add("default-root-dir", root, "Where Lightning's own loggers and checkpoints go");
   TrainerOptions trainer;
-  if (std::ranges::any_of(arguments,
-                          [](const auto& one) { return one == "--help" || one == "-h"; })) {
+  if (std::ranges::any_of(arguments, options::asks_for_help)) {
     show_help(trainer, own, refused);
     return std::nullopt;
   }

@@ -16,6 +16,7 @@ _OF_LOADERS = {
     "batch-size": "batch_size",
     "micro-batch-size": "batch_size",
     "shuffle": "shuffle",
+    "drop-last": "drop_last",
     "num-workers": "num_workers",
     "prefetch-factor": "prefetch_factor",
 }
@@ -28,15 +29,6 @@ RECORDED = (
     "val_check_interval check_val_every_n_epoch num_sanity_val_steps precision log_every_n_steps"
 ).split()
 """Lightning's options that the run records, and checks on a resume as it does in C++."""
-
-
-def _as_limit(text: str) -> int | float:
-    try:
-        return int(text) if text.isdecimal() else float(text)
-    except ValueError:
-        raise UsageError(
-            f"--overfit-batches cannot be '{text}'", "give a count or a fraction"
-        ) from None
 
 
 def parse_flags(words: list[str], *, is_quiet: bool) -> dict[str, Any] | None:
@@ -65,7 +57,6 @@ def arguments_of_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
         "max_time": lambda seconds: seconds and timedelta(seconds=seconds),
         "check_val_every_n_epoch": lambda count: count or None,
         "profiler": lambda name: None if name == "none" else name,
-        "overfit_batches": _as_limit,
         # The script may leave the directory in which these were typed.
         **dict.fromkeys(_PATHS, lambda path: path and os.path.join(origin.directory, path)),
     }

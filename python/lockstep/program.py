@@ -16,4 +16,5 @@ def main() -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which exec would keep.
         signal.signal(number, signal.SIG_DFL)
     program = str(installation.PACKAGE / "bin/lockstep")
-    os.execve(program, [program, *sys.argv[1:]], {**os.environ, **installation.loader_variables()})
+    env = {"LOCKSTEP_PYTHON": sys.executable, **os.environ, **installation.loader_variables()}
+    os.execve(program, [program, *sys.argv[1:]], env)

@@ -32,6 +32,14 @@ std::string sha256_hex(std::string_view bytes) {
   return hash.hex();
 }
 
+std::string base64(std::string_view bytes) {
+  std::string coded(((bytes.size() + 2) / 3 * 4) + 1, '\0');
+  coded.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(coded.data()),
+                               reinterpret_cast<const unsigned char*>(bytes.data()),
+                               static_cast<int>(bytes.size())));
+  return coded;
+}
+
 std::string random_hex(int bytes) {
   std::random_device device("/dev/urandom");
   std::string text;

@@ -23,6 +23,8 @@ class Sha256 {
 
 [[nodiscard]] std::string sha256_hex(std::string_view bytes);
 
+[[nodiscard]] std::string base64(std::string_view bytes);
+
 /// SplitMix64's finaliser: a bijection that spreads each input bit over the output.
 [[nodiscard]] constexpr std::uint64_t mix_bits(std::uint64_t x) {
   x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;

@@ -8,6 +8,7 @@ namespace lockstep::cli {
 
 int run_train(const std::vector<std::string>& arguments);
 int run_predict(const std::vector<std::string>& arguments);
+int run_test(const std::vector<std::string>& arguments);
 int run_report(const std::vector<std::string>& arguments);
 int run_status(const std::vector<std::string>& arguments);
 int run_logs(const std::vector<std::string>& arguments);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 
 namespace lockstep::cli {
 namespace {
@@ -17,14 +18,18 @@ struct Command {
   const char* summary;
 };
 
+int show_help(const std::vector<std::string>& arguments);
+int show_completion(const std::vector<std::string>& arguments);
+
 constexpr auto kCommands = std::to_array<Command>({
     {"train", run_train, "Train an image classifier"},
     {"predict", run_predict, "Classify image files with a trained model"},
-    {"status", run_status, "Show whether a run is alive, and how far it is"},
+    {"test", run_test, "Score a trained model on a labelled folder"},
+    {"status", run_status, "Show whether a run is alive and how far it is, or list runs"},
     {"logs", run_logs, "Print or follow a run's log"},
     {"report", run_report, "Write a page of curves and results for runs or a sweep"},
     {"inspect", run_inspect, "Describe a run, a checkpoint or a weights file"},
-    {"export", run_export, "Convert weights for PyTorch or Lightning"},
+    {"export", run_export, "Convert weights for PyTorch, Lightning or ONNX"},
     {"sync", run_sync, "Send MLflow what a run could not"},
     {"env", run_env, "Show the launcher that was detected"},
     {"doctor", run_doctor, "Check that all ranks reach each other, and how fast"},
@@ -33,31 +38,54 @@ constexpr auto kCommands = std::to_array<Command>({
     {"sweep", run_sweep, "Search for good hyperparameters, on any of those"},
     {"wait", run_wait, "Wait for a job, and exit with its status"},
     {"cancel", run_cancel, "Stop a job"},
+    {"completion", show_completion, "Print a script that completes these in bash or zsh"},
+    {"help", show_help, "Show this, or a command's flags"},
 });
 
 std::string usage() {
-  std::string text = "Multi-node PyTorch training for C++.\n\nUsage: lockstep COMMAND [FLAGS]\n\n";
+  std::string text = "Multi-node PyTorch training.\n\nUsage: lockstep COMMAND [FLAGS]\n\n";
   for (const Command& command : kCommands)
-    text += fmt::format("  {:<9}{}\n", command.name, command.summary);
-  return text + "\n`lockstep COMMAND --help` lists a command's flags.";
+    text += fmt::format("  {:<12}{}\n", command.name, command.summary);
+  return text + "\n`lockstep help COMMAND` lists a command's flags.";
+}
+
+std::vector<std::string> command_names() {
+  std::vector<std::string> names;
+  names.reserve(kCommands.size());
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  return names;
+}
+
+const Command& command_named(const std::string& name) {
+  for (const Command& command : kCommands) {
+    if (name == command.name) return command;
+  }
+  const auto meant = closest_word(name, command_names());
+  throw UsageError(fmt::format("there is no command '{}'", name),
+                   meant ? fmt::format("did you mean '{}'?", *meant)
+                         : "use one of " + join(command_names(), ", "));
+}
+
+int show_help(const std::vector<std::string>& arguments) {
+  if (!arguments.empty() && !arguments[0].starts_with('-'))
+    return command_named(arguments[0]).run({"--help"});
+  console::info(usage());
+  return 0;
+}
+
+int show_completion(const std::vector<std::string>& arguments) {
+  return print_completion(arguments, command_names());
 }
 
 int dispatch(const std::vector<std::string>& words) {
   if (words.empty()) throw UsageError("no command was given", "see `lockstep --help`");
   const std::string& first = words.front();
-  if (first == "--help" || first == "-h" || first == "help" || first == "--version") {
-    console::info(first == "--version" ? "lockstep " + version() : usage());
+  if (first == "--version") {
+    console::info("lockstep " + version());
     return 0;
   }
-  std::vector<std::string> names;
-  for (const Command& command : kCommands) {
-    if (first == command.name) return command.run({words.begin() + 1, words.end()});
-    names.emplace_back(command.name);
-  }
-  const auto meant = closest_word(first, names);
-  throw UsageError(
-      fmt::format("there is no command '{}'", first),
-      meant ? fmt::format("did you mean '{}'?", *meant) : "use one of " + join(names, ", "));
+  const bool asks_for_help = first == "--help" || first == "-h";
+  return command_named(asks_for_help ? "help" : first).run({words.begin() + 1, words.end()});
 }
 
 }  // namespace

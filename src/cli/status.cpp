@@ -9,11 +9,28 @@
 #include "run/terminal/run_view.h"
 
 namespace lockstep::cli {
+namespace {
+
+void list_runs(const std::vector<Path>& directories, bool json) {
+  std::vector<RunView> runs;
+  for (const Path& directory : directories) {
+    RunView run = view_run(current_fit(directory));
+    for (auto& [name, points] : run.curves)
+      points = std::vector{points.back()};  // Else all add up.
+    if (json) console::info(format_status_json(run));
+    runs.push_back(std::move(run));
+  }
+  if (!json) console::info(format_run_list(runs));
+}
+
+}  // namespace
 
 int run_status(const std::vector<std::string>& arguments) {
   bool json = false;
-  Flags flags("Shows whether a run or a submitted job is alive, how far it is, and the time left.");
-  flags.add("json", json, "Print one line of JSON");
+  Flags flags(
+      "Shows whether a run or a submitted job is alive, how far it is, and the time left. Given a "
+      "directory that holds runs, lists them.");
+  flags.add("json", json, "Print one line of JSON for each");
   const std::string usage = "lockstep status [--json] RUN_DIR|JOB_DIR|SWEEP_DIR";
   std::vector<std::string> names;
   if (parse_command(usage, arguments, flags, &names) == ParseOutcome::kAnswered) return 0;
@@ -25,6 +42,11 @@ int run_status(const std::vector<std::string>& arguments) {
   }
   if (jobs::is_job_directory(names[0])) {
     console::info(jobs::format_job_status(names[0], json));
+    return 0;
+  }
+  if (const std::vector<Path> found = find_runs(names[0]);
+      !found.empty() && !is_run_directory(names[0])) {
+    list_runs(found, json);
     return 0;
   }
   check_run_directory(names[0]);

@@ -1,2 +1,2 @@
 lockstep_wing(cluster USES base)
-lockstep_folders(lockstep_cluster launchers plan rendezvous link supervisor torchrun)
+lockstep_folders(lockstep_cluster launchers plan rendezvous link supervisor elastic torchrun)

@@ -62,18 +62,12 @@ void clear_directory(const Path& directory, const Backend& backend) {
 /// Or the program would find out, after its hours in the queue.
 void warn_of_other_node_count(const Job& job) {
   if (job.on == kLocalBackend.name || !job.slurm.script_template.empty()) return;
-  const std::vector<std::string>& words = job.command;
-  for (std::size_t at = 1; at < words.size(); ++at) {
-    const auto [flag, attached] = split_assignment(words[at]);
-    if (!flag.starts_with("--") || options::canonical_name(flag) != "num-nodes") continue;
-    const auto nodes =
-        parse_int(attached.empty() && at + 1 < words.size() ? words[at + 1] : attached);
-    if (!nodes || *nodes == job.num_nodes) continue;
-    console::warn(fmt::format(
-        "the program is given --num-nodes {0}, but the job asks for {1}; put --num-nodes {0} "
-        "before the --",
-        *nodes, count_of(job.num_nodes, "node")));
-  }
+  const auto nodes = number_given_to_program(job, "num-nodes");
+  if (!nodes || *nodes == job.num_nodes) return;
+  console::warn(fmt::format(
+      "the program is given --num-nodes {0}, but the job asks for {1}; put --num-nodes {0} "
+      "before the --",
+      *nodes, count_of(job.num_nodes, "node")));
 }
 
 std::string render_masked(const Plan& plan) {

@@ -107,6 +107,12 @@ Value Flag::read(const std::string& text, const std::string& source) const {
   Value value = read_kind(*this, usual, input);
   // A program may mean "automatic" by a default that is out of range, and hparams.json holds it.
   if (from_program && value == default_value) return value;
+  const auto is_family_of_it = [&](const std::string& word) {
+    const std::size_t prefix = word.rfind('/') + 1;
+    return word.ends_with("/NAME") && usual.size() > prefix &&
+           usual.starts_with(word.substr(0, prefix));
+  };
+  if (std::ranges::any_of(words, is_family_of_it)) return value;
   if (!words.empty()) value = read_kind(*this, read_choice(*this, usual, input), input);
   if (const auto* whole = std::get_if<std::int64_t>(&value)) {
     check_range(*this, static_cast<double>(*whole), input);

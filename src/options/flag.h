@@ -35,7 +35,8 @@ struct Flag {
   bool inherited = false;  ///< A resume that is not given it takes the run's value.
   bool from_program = false;
   Value default_value{};
-  std::vector<std::string> words{};  ///< If any, the only values allowed.
+  std::string default_text{};        ///< For --help, where the default depends on other flags.
+  std::vector<std::string> words{};  ///< If any, the only values allowed. "x/NAME" is any "x/...".
   std::optional<Bound> lower{};
   std::optional<Bound> upper{};
   /// Turns other spellings into the usual one before the text is read. May throw UsageError.

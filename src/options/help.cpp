@@ -38,6 +38,7 @@ std::string placeholder(const Flag& flag) {
 
 /// Empty for a flag that is off or unset by default.
 std::string default_note(const Flag& flag) {
+  if (!flag.default_text.empty()) return fmt::format("(default: {})", flag.default_text);
   const Flag::Value& value = flag.default_value;
   if (value == Flag::Value{} || value == Flag::Value(false) || spell(value).empty()) return "";
   if (flag.kind == Flag::Kind::kDuration) {
@@ -49,7 +50,11 @@ std::string default_note(const Flag& flag) {
 std::string format_entry(const std::string& usage, const std::string& help,
                          const std::string& note = {}) {
   std::vector<std::string> words = split(help, ' ');
-  if (!note.empty()) words.push_back(note);
+  if (note.size() + kHelpColumn > kWidth) {
+    std::ranges::copy(split(note, ' '), std::back_inserter(words));
+  } else if (!note.empty()) {
+    words.push_back(note);
+  }
   std::string text;
   std::string line = "  " + std::string(trim(usage));
   bool first = true;
@@ -65,6 +70,10 @@ std::string format_entry(const std::string& usage, const std::string& help,
 }
 
 }  // namespace
+
+bool asks_for_help(const std::string& word) {
+  return to_lower(word) == "--help" || to_lower(word) == "-h";
+}
 
 std::string format_help(const std::string& usage, const std::string& description,
                         const FlagList& flags) {

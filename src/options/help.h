@@ -5,6 +5,8 @@
 
 namespace lockstep::options {
 
+[[nodiscard]] bool asks_for_help(const std::string& word);
+
 /// The text of --help: the flags with their defaults, in groups in order of first appearance.
 [[nodiscard]] std::string format_help(const std::string& usage, const std::string& description,
                                       const FlagList& flags);

@@ -22,10 +22,12 @@ const Flag* find_flag(const FlagList& flags, const std::string& name) {
   return found == flags.end() ? nullptr : &*found;
 }
 
-/// Azure ML's tutorials say --num-epochs, which a program may also have a flag of its own for.
+/// People type --lr, and Azure ML's tutorials --num-epochs. A program's own such flag comes first.
 std::string flag_name(const FlagList& flags, std::string_view typed) {
-  const std::string name = canonical_name(typed);
-  return name == "num-epochs" && find_flag(flags, name) == nullptr ? "max-epochs" : name;
+  std::string name = canonical_name(typed);
+  if (find_flag(flags, name) != nullptr) return name;
+  if (name == "lr" && find_flag(flags, "learning-rate") != nullptr) return "learning-rate";
+  return name == "num-epochs" ? "max-epochs" : name;
 }
 
 std::vector<std::string> names_of(const FlagList& flags) {
@@ -111,12 +113,11 @@ ParseOutcome answer_questions(const std::vector<std::string>& arguments, const s
                               const std::string& description, const FlagList& flags) {
   for (const std::string& word : arguments) {
     if (word == "--") break;
-    const std::string question = to_lower(word);
-    if (question == "--help" || question == "-h") {
+    if (asks_for_help(word)) {
       console::info(format_help(usage, description, flags));
       return ParseOutcome::kAnswered;
     }
-    if (question == "--version") {
+    if (to_lower(word) == "--version") {
       console::info("lockstep " + version());
       return ParseOutcome::kAnswered;
     }

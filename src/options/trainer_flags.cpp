@@ -146,6 +146,8 @@ void add_batches(const Group& add, TrainerOptions& o) {
       .shaping_training();
   add("shuffle", o.shuffle, "Take the training samples in a new order each epoch")
       .shaping_training();
+  add("drop-last", o.drop_last, "Leave out an epoch's last training batch if it is short")
+      .shaping_training();
   add("limit-train-batches", o.limit_train_batches,
       "Training batches an epoch: 1 is one batch, 1.0 is all")
       .at_most(kMostSamples)
@@ -155,6 +157,10 @@ void add_batches(const Group& add, TrainerOptions& o) {
       .inherited_on_resume();
   add("limit-test-batches", o.limit_test_batches, "Test batches").at_most(kMostSamples);
   add("limit-predict-batches", o.limit_predict_batches, "Prediction batches").at_most(kMostSamples);
+  add("overfit-batches", o.overfit_batches,
+      "Train on the same so many batches in every epoch, and validate on as many; 0: off")
+      .at_most(kMostSamples)
+      .shaping_training();
 }
 
 void add_numbers(const Group& add, TrainerOptions& o) {
@@ -206,6 +212,9 @@ void add_ranks(const Group& add, TrainerOptions& o) {
   add("device-ids", o.device_ids, "Which of the visible GPUs a node's ranks take, as in 0,2")
       .spelled(spell_device_ids);
   add("num-nodes", o.num_nodes, "Nodes. Unset: as launched").at_least(1).at_most(1e5);
+  add("min-nodes", o.min_nodes, "Go on without lost nodes, down to so many")
+      .at_least(1)
+      .at_most(1e5);
   add("strategy", o.strategy, "How ranks share the work; auto means ddp")
       .choices({"auto", "ddp", "ddp_spawn", "ddp_cpu", "dp", "ddp2", "horovod", "zero1", "zero2",
                 "fsdp"})
@@ -260,7 +269,8 @@ void add_checkpoints(const Group& add, TrainerOptions& o) {
   add("checkpoint-every-n-steps", o.checkpoint_every_n_steps, "Save every N steps; 0: never")
       .at_least(0)
       .inherited_on_resume();
-  add("checkpoint-every-n-minutes", o.checkpoint_every_n_minutes, "Save every X minutes; 0: never")
+  add("checkpoint-every-n-minutes", o.checkpoint_every_n_minutes,
+      "Save every X minutes; 0: never. Unset: as often as costs under 1% of the time")
       .at_least(0)
       .at_most(1e7)
       .inherited_on_resume();
@@ -299,7 +309,8 @@ void add_output(const Group& add, TrainerOptions& o) {
       "MLFLOW_TRACKING_URI is set")
       .spelled(spell_logger);
   add("register-model-as", o.register_model_as, "Register the final model in MLflow by this name");
-  add("log-every-n-steps", o.log_every_n_steps, "Steps between logged training metrics")
+  add("log-every-n-steps", o.log_every_n_steps,
+      "Steps between logged training metrics. At 50, a run of under 200 steps logs them all")
       .at_least(1);
   add("enable-progress-bar", o.enable_progress_bar, "Show progress");
   add("enable-model-summary", o.enable_model_summary, "Show the model's layers at the start");

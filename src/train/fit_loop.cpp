@@ -161,10 +161,8 @@ class FitLoop : private FitParts {
     const auto where = fmt::format("step {} ({})", position.step, start.directory.string());
     if (finished()) {
       record_.planned_steps = start.record.planned_steps;
-      return console::info("no step is left to take after " + where +
-                           (schedule_.reached_limit(position)
-                                ? ""
-                                : ", where the run stopped early; more patience lifts that"));
+      return console::info(fmt::format("no step is left to take after {}: {}", where,
+                                       schedule_.explain_end(position)));
     }
     console::info("resuming from " + where);
     optimizers().explain_schedules(start.record.planned_steps, record_.planned_steps);
@@ -189,6 +187,7 @@ class FitLoop : private FitParts {
     FeedOptions options = feed_options(rank, plan_.loaders, batching_);
     options.training_epoch = position.epoch;
     options.shuffle = plan_.shuffle;
+    options.repeats_order = plan_.repeats_order;
     options.batch_limit = schedule_.batch_limit();
     options.consumed = position.samples;
     options.stream_place = resumed_place_;
@@ -217,7 +216,8 @@ class FitLoop : private FitParts {
     run.note_step(outcome.samples, schedule_.planned_steps());
     hooks.call(Hook::kTrainBatchEnd);
     log.recorder().set_scope(Scope::kClosed);
-    if (position.step % plan_.log_every_n_steps == 0) log.publish_step(position.step, true);
+    optimizers().add_to_average(position);
+    if (logs_this_step()) log.publish_step(position.step, true);
 
     if (progress != nullptr && outcome.loss) {
       progress->update({position.step, position.epoch, schedule_.planned_steps(),
@@ -227,6 +227,13 @@ class FitLoop : private FitParts {
     throughput_.add_step(outcome.samples, took.count());
     interruptions.note_duration(took);
     return std::move(outcome.decision);
+  }
+
+  [[nodiscard]] bool logs_this_step() const {
+    constexpr std::int64_t kShortRun = 200;
+    return position.step % plan_.log_every_n_steps == 0 ||
+           (plan_.logs_short_runs_whole &&
+            schedule_.planned_steps().value_or(kShortRun) < kShortRun);
   }
 
   /// Validates, ends the epoch and saves, as each is due. Returns why to stop, if the run must.
@@ -251,7 +258,13 @@ class FitLoop : private FitParts {
 
   /// False if it was interrupted.
   bool validate() {
-    const auto pass = [&] { return !validates_ || evaluator.validate(validation_, batching_); };
+    const auto pass = [&] {
+      if (!validates_) return true;
+      optimizers().swap_average();
+      const bool is_whole = evaluator.validate(validation_, batching_).has_value();
+      optimizers().swap_average();
+      return is_whole;
+    };
     if (!saver_.undo_if_interrupted(pass)) return false;
     position.validation_due = false;
     position.validated_step = position.step;
@@ -312,6 +325,7 @@ class FitLoop : private FitParts {
   FitOutcome finish() {
     checkpoints_.finish_writing();
     optimizers().agreement().check();
+    optimizers().swap_average();
     optimizers().make_model_whole();
     hooks.call(Hook::kTrainEnd);
 
@@ -325,6 +339,7 @@ class FitLoop : private FitParts {
     end_run("finished");
     rank.link().barrier("the end of fit");  // So that every rank may read the files.
     if (progress != nullptr) progress->clear();
+    run.show_setbacks();
     console::info(fmt::format("finished at step {}, {:.0f} samples a second", position.step,
                               samples_per_second()));
     hooks.call(Hook::kFitEnd);

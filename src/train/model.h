@@ -40,6 +40,7 @@ struct Blocks {
 struct OptimizerConfig {
   std::vector<Optimization> optimizers;  ///< Several only if `is_manual`. A guest gives none.
   bool is_manual = false;
+  std::optional<WeightAveragingOptions> averaging{};
 };
 
 inline constexpr const char* kGuestOptimizer = "optimizer/";

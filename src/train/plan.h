@@ -39,6 +39,7 @@ struct Limits {
   std::int64_t min_epochs = 0;
   std::int64_t min_steps = 0;
   BatchLimit train_batches = 1.0;
+  bool drops_last = false;
   BatchLimit val_check_interval = 1.0;
   std::int64_t check_val_every_n_epoch = 1;  ///< 0: the interval counts across epochs.
   std::int64_t checkpoint_every_n_steps = 0;
@@ -47,7 +48,7 @@ struct Limits {
 
 struct CheckpointPlan {
   bool enabled = true;
-  Seconds interval{0};  ///< 0: never by the clock.
+  std::optional<Seconds> interval = Seconds(0);  ///< 0: never by the clock. Unset: by their cost.
   Retention retention{.monitor = "val_loss"};
   bool needs_monitor = false;  ///< The user named it, so it is an error that nothing logs it.
   bool at_end = true;
@@ -76,12 +77,15 @@ struct FitPlan {
   Limits limits{};
   BatchRequest batches{};
   bool shuffle = true;
+  bool repeats_order = false;
   LoaderPlan loaders{};
   StepPlan step{};
   CheckpointPlan checkpoints{};
   std::set<std::string> accepted_changes{};  ///< As --accept-change names them.
   std::int64_t log_every_n_steps = 50;
+  bool logs_short_runs_whole = false;  ///< Or they would have too few points for a curve.
   bool shows_summary = false;
+  bool is_elastic = false;  ///< It may have to go on with other ranks.
   Profiling profiling = Profiling::kNone;
 };
 

@@ -30,6 +30,22 @@ std::optional<std::int64_t> interval_in_batches(const Limits& limits,
                    "lower it, or add --check-val-every-n-epoch 0 to count across epochs");
 }
 
+std::optional<std::int64_t> batches_to_train(const Limits& limits, const Batching& batching,
+                                             std::optional<std::int64_t> samples) {
+  if (!limits.drops_last)
+    return samples ? std::optional(batching.batches_in(*samples)) : std::nullopt;
+  if (!samples) {
+    throw UsageError("--drop-last cannot be honoured for a stream, whose length is not known",
+                     "leave it out, and let the stream end after a whole batch");
+  }
+  const std::int64_t whole = *samples * batching.batches_per_step / batching.global;
+  if (whole > 0) return whole;
+  throw UsageError(
+      fmt::format("--drop-last leaves nothing, since a batch takes {} samples and there are {}",
+                  batching.samples_in(1), *samples),
+      "use a smaller batch, or leave it out");
+}
+
 bool crosses_multiple(std::int64_t from, std::int64_t by, std::int64_t of) {
   return (from + by) / of > from / of;
 }
@@ -41,9 +57,8 @@ TrainingSchedule::TrainingSchedule(const Limits& limits, const Batching& batchin
     : limits_(limits), has_validation_(has_validation) {
   if (samples == 0)
     throw UsageError("the training dataset is empty", "check where it is read from");
-  epoch_batches_ = limit_batches(
-      limits.train_batches, samples ? std::optional(batching.batches_in(*samples)) : std::nullopt,
-      "limit-train-batches");
+  epoch_batches_ = limit_batches(limits.train_batches, batches_to_train(limits, batching, samples),
+                                 "limit-train-batches");
   if (samples && epoch_batches_) {
     epoch_steps_ =
         divide_up(std::min(*samples, batching.samples_in(*epoch_batches_)), batching.global);
@@ -88,6 +103,20 @@ bool TrainingSchedule::reached_limit(const Position& position) const {
 bool TrainingSchedule::finished(const Position& position) const {
   const bool may_stop = position.epoch >= limits_.min_epochs && position.step >= limits_.min_steps;
   return reached_limit(position) || (position.stop_requested && may_stop);
+}
+
+std::string TrainingSchedule::explain_end(const Position& position) const {
+  if (epoch_batches_ == 0) return "--limit-train-batches is 0";
+  if (!reached_limit(position)) {
+    return "the run stopped early there; more patience lifts that, and another --run-dir starts "
+           "afresh";
+  }
+  const bool by_steps = limits_.max_steps && position.step >= *limits_.max_steps;
+  return fmt::format(
+      "the run has reached --max-{} {}; raise that to go on, or give another --run-dir to start "
+      "afresh",
+      by_steps ? "steps" : "epochs",
+      (by_steps ? limits_.max_steps : limits_.max_epochs).value_or(0));
 }
 
 bool TrainingSchedule::checkpoint_due(const Position& position) const {

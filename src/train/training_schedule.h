@@ -1,6 +1,7 @@
 #pragma once
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "train/plan.h"
 #include "train/position.h"
@@ -26,6 +27,8 @@ class TrainingSchedule {
   [[nodiscard]] bool reached_limit(const Position& position) const;
   /// At its limit, or stopped early.
   [[nodiscard]] bool finished(const Position& position) const;
+  /// Why it has finished there, and how to go on.
+  [[nodiscard]] std::string explain_end(const Position& position) const;
   /// By the intervals. Just after a step, and the end of its epoch if it was the last.
   [[nodiscard]] bool checkpoint_due(const Position& position) const;
 

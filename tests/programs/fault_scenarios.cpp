@@ -35,6 +35,7 @@ struct Faulty : Net {
       const auto zero = [&] { return (head->bias - head->bias.detach()).sum() * 2e38; };
       return loss + zero() + zero();
     }
+    if (kind == "slow-rank" && trainer().global_rank() == knobs.rank) pause_for(knobs.seconds);
     if (!is_the_moment(knobs)) return loss;
     if (kind == "throw" || (kind == "throw-once" && first_time()))
       throw std::runtime_error("out of cheese");

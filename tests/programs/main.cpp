@@ -52,7 +52,7 @@ int main(int argc, char** argv) {
   Scenarios all;
   for (auto some : {data_scenarios(), fault_scenarios(), gpu_scenarios(), logger_scenarios(),
                     metric_scenarios(), numeric_scenarios(), optimizer_scenarios(),
-                    resume_scenarios(), strategy_scenarios()}) {
+                    recipe_scenarios(), resume_scenarios(), strategy_scenarios()}) {
     all.merge(some);
   }
   std::string name;

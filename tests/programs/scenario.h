@@ -28,6 +28,7 @@ Scenarios logger_scenarios();
 Scenarios metric_scenarios();
 Scenarios numeric_scenarios();
 Scenarios optimizer_scenarios();
+Scenarios recipe_scenarios();
 Scenarios resume_scenarios();
 Scenarios strategy_scenarios();
 

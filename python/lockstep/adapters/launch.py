@@ -99,6 +99,11 @@ class Launch:
             if self.options["strategy"] != "ddp_spawn" and origin.can_run_again():
                 process.close_lone_job()
                 supervisor.become(*self.options.spelled())
+            if self.options["min_nodes"] or "LOCKSTEP_MIN_NODES" in os.environ:
+                raise UsageError(
+                    "forked ranks cannot go on without lost nodes",
+                    "run a script with strategy='ddp', or leave min_nodes out",
+                )
             return self._fork(trainer, model, body)
         try:
             with self._in_job(trainer, found):
@@ -234,10 +239,15 @@ class Launch:
             env = {
                 name: value
                 for name, value in env.items()
-                if name not in engine.supervised_variables()
+                if name not in (*engine.supervised_variables(), "LOCKSTEP_MIN_NODES")
             }
             options = options.changed(
-                launcher="none", devices=1, num_nodes=None, max_restarts=None, backend=None
+                launcher="none",
+                devices=1,
+                num_nodes=None,
+                min_nodes=None,
+                max_restarts=None,
+                backend=None,
             )
         if origin.is_interactive() or (options["timeout"] is None and not self._is_scheduled):
             options = options.changed(timeout=_NO_TIMEOUT)  # No other rank is kept waiting.
@@ -267,6 +277,7 @@ class Launch:
             options["run_dir"]
             or self._is_scheduled
             or options["max_restarts"]
+            or "LOCKSTEP_LEASE" in os.environ
             or any(intervals)
             or options["monitor"]
         )

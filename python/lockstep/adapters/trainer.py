@@ -92,6 +92,7 @@ class Trainer(LightningTrainer):
         timeout: float | timedelta | None = None,
         grace_period: float | None = None,
         max_restarts: int | None = None,
+        min_nodes: int | None = None,
         requeue_signal: str | None = None,
         checkpoint_every_n_steps: int | None = None,
         checkpoint_every_n_minutes: float | None = None,

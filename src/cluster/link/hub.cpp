@@ -9,6 +9,7 @@
 #include "base/console.h"
 #include "cluster/link/protocol.h"
 #include "cluster/link/role.h"
+#include "cluster/link/slow_rank.h"
 
 namespace lockstep {
 namespace {
@@ -27,6 +28,11 @@ std::string distinguish(const Call& call, const Call& other) {
   if (name != other.report.waiting_in) return name;
   if (call.root != other.root) return fmt::format("{} from rank {}", name, call.root);
   return fmt::format("{}, collective number {},", name, call.report.sequence);
+}
+
+/// A full pipe blocks whoever prints, and the watchdog must go on.
+void warn_aside(std::string warning) {
+  std::thread([text = std::move(warning)] { console::warn(text); }).detach();
 }
 
 class Hub final : public Role {
@@ -74,10 +80,9 @@ class Hub final : public Role {
       return fail_job_with(std::move(*failure));
     }
     auto notice = long_wait_notice(situation_.views, situation_.timeout);
-    if (!std::exchange(notice_given_, notice.has_value()) && notice) {
-      // A full pipe blocks whoever prints, and the watchdog must go on.
-      std::thread([text = std::move(*notice)] { console::warn(text); }).detach();
-    }
+    if (!std::exchange(notice_given_, notice.has_value()) && notice) warn_aside(std::move(*notice));
+    if (auto slow = slow_ranks_.observe(situation_.views, situation_.now))
+      warn_aside(std::move(*slow));
   }
 
   [[nodiscard]] bool done() const override {
@@ -175,6 +180,7 @@ class Hub final : public Role {
   std::size_t call_count_ = 0;
   std::map<std::string, std::string> store_;
   std::map<std::string, std::vector<Request>> requests_;
+  SlowRankWatch slow_ranks_;
   bool stop_sent_ = false;
   bool notice_given_ = false;
   std::optional<Failure> job_failure_;

@@ -12,20 +12,22 @@ namespace {
 
 // Every heartbeat and every collective carries a report, so it goes without the names of its parts.
 using PackedReport = std::tuple<std::int64_t, std::string, bool, double, std::string, std::int64_t,
-                                std::string, bool>;
+                                std::string, bool, double>;
 using CallHeader = std::tuple<Operation, int, PackedReport>;
 using PackedFailure = std::tuple<std::string, int, int, Member>;
 
 constexpr int kNoRank = -1;
 
 PackedReport pack(const RankReport& report) {
-  return {report.step,       report.phase,    report.timed, report.idle.count(),
-          report.waiting_in, report.sequence, report.stack, report.gpu_is_busy};
+  return {report.step,         report.phase,       report.timed,
+          report.idle.count(), report.waiting_in,  report.sequence,
+          report.stack,        report.gpu_is_busy, report.waited.count()};
 }
 
 RankReport unpack(const PackedReport& packed) {
-  const auto& [step, phase, timed, idle, waiting_in, sequence, stack, gpu_is_busy] = packed;
-  return {step, phase, timed, Seconds(idle), waiting_in, sequence, stack, gpu_is_busy};
+  const auto& [step, phase, timed, idle, waiting_in, sequence, stack, gpu_is_busy, waited] = packed;
+  return {step,     phase, timed,       Seconds(idle),  waiting_in,
+          sequence, stack, gpu_is_busy, Seconds(waited)};
 }
 
 }  // namespace

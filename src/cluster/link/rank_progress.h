@@ -24,13 +24,14 @@ class RankProgress {
     if (depth_++ == 0) {
       collective_ = name.empty() ? "a collective" : name;
       ++sequence_;
+      waits_since_ = std::chrono::steady_clock::now();
     }
     note_progress();
   }
 
   void leave_collective() {
     const std::scoped_lock lock(mutex_);
-    if (depth_ > 0) --depth_;
+    if (depth_ > 0 && --depth_ == 0) waited_ += std::chrono::steady_clock::now() - waits_since_;
     note_progress();
   }
 
@@ -63,6 +64,8 @@ class RankProgress {
   [[nodiscard]] RankReport report() const {
     const std::scoped_lock lock(mutex_);
     RankReport report{.step = step_, .phase = phase_, .timed = timed_};
+    report.waited =
+        waited_ + (depth_ > 0 ? std::chrono::steady_clock::now() - waits_since_ : Seconds{0});
     if (stack_as_of_ == progress() && timed_ && depth_ == 0) report.stack = stack_;
     const GpuState gpu = gpu_as_of_ == progress() ? gpu_ : GpuState::kIdle;
     if (gpu == GpuState::kBusy) {  // Whatever its host waits in, the others wait for this rank.
@@ -89,6 +92,8 @@ class RankProgress {
   std::uint64_t stack_as_of_ = 0;
   GpuState gpu_ = GpuState::kIdle;
   std::uint64_t gpu_as_of_ = 0;
+  std::chrono::steady_clock::time_point waits_since_;
+  Seconds waited_{0};
   int depth_ = 0;
   int key_waiters_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;

@@ -19,6 +19,7 @@ struct RankReport {
   std::int64_t sequence = 0;  ///< Which of its collectives that is, from 1; 0 if it is none.
   std::string stack{};        ///< Where it has been since its last progress, if its host says.
   bool gpu_is_busy = false;   ///< With work of its own, from before that progress.
+  Seconds waited{0};          ///< In all its collectives so far.
 };
 
 /// What an observer knows of a rank.

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <lockstep/error.h>
 
+#include <algorithm>
+
 #include "base/hash.h"
 #include "base/text.h"
+#include "cluster/elastic/lease.h"
 #include "cluster/launchers/launch.h"
 #include "cluster/launchers/supervised.h"
 
@@ -165,6 +168,25 @@ void check_mpi_backend(const Launch& launch, const LaunchRequest& request, int r
   }
 }
 
+void check_min_nodes(const Topology& topology, const LaunchRequest& request) {
+  if (!request.min_nodes) return;
+  const std::string flag = fmt::format("--min-nodes {}", *request.min_nodes);
+  if (request.backend == "mpi" || topology.launcher == "torchrun" ||
+      topology.launcher == "openmpi" || topology.launcher == "mpich") {
+    throw UsageError(
+        fmt::format("{} cannot be honoured, since {} ends the job when it loses a node", flag,
+                    request.backend == "mpi" ? "MPI" : "this launcher"),
+        "use lockstep submit, srun --no-kill or lockstep run --nnodes MIN:MAX, and no --backend "
+        "mpi");
+  }
+  if (const int nodes = topology.num_nodes.value_or(topology.world_size);
+      *request.min_nodes > nodes) {
+    throw UsageError(
+        fmt::format("{} was given, but the launch has {}", flag, count_of(nodes, "node")),
+        "launch on more, or lower it");
+  }
+}
+
 /// The place of one of the `count` ranks of a process that has its node to itself.
 Topology rank_within(const Topology& process, int index, int count) {
   Topology rank = process;
@@ -181,6 +203,7 @@ LaunchPlan plan_launched_process(Launch launch, const LaunchRequest& request) {
   settle_nodes(launch, request.num_nodes);
   const int ranks = ranks_per_process(launch, request.devices);
   check_mpi_backend(launch, request, ranks);
+  check_min_nodes(launch.topology, request);
 
   Topology& process = launch.topology;
   LaunchPlan plan;
@@ -198,7 +221,8 @@ LaunchPlan plan_launched_process(Launch launch, const LaunchRequest& request) {
     return ranks > 1 ? rank_within(process, index, ranks) : process;
   };
   plan.topology = rank(0);
-  if (ranks == 1 && request.max_restarts == 0) return plan;
+  plan.min_nodes = request.min_nodes;
+  if (ranks == 1 && request.max_restarts == 0 && !plan.min_nodes) return plan;
   for (int index = 0; index < ranks; ++index) {
     plan.ranks_to_start.push_back(describe_supervised_rank(plan, rank(index)));
   }
@@ -207,8 +231,14 @@ LaunchPlan plan_launched_process(Launch launch, const LaunchRequest& request) {
 
 }  // namespace
 
-LaunchPlan plan_launch(const Environment& env, const std::string& host,
-                       const LaunchRequest& request) {
+LaunchPlan plan_launch(const Environment& env, const std::string& host, LaunchRequest request) {
+  if (const auto least = parse_int(variable(env, "LOCKSTEP_MIN_NODES"));
+      least && !request.min_nodes) {
+    request.min_nodes = static_cast<int>(std::clamp<std::int64_t>(*least, 1, kMaxRanks));
+  }
+  // A job that may shrink has whatever nodes it has.
+  if (request.min_nodes && env.contains("SLURM_JOB_ID")) request.num_nodes.reset();
+  if (env.contains(kLeaseVariable)) request.min_nodes = request.num_nodes = std::nullopt;
   check_flag("--devices", request.devices, kMostRanksOnNode);
   check_flag("--num-nodes", request.num_nodes, kMaxRanks);
   const LaunchContext context{host, request};

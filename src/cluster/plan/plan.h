@@ -26,6 +26,7 @@ struct LaunchRequest {
   std::string launcher = "auto";
   std::string backend = "auto";
   int max_restarts = 0;
+  std::optional<int> min_nodes{};
   std::optional<Starter> starter = find_starter();  ///< This process's, unless a test gives one.
 };
 
@@ -37,6 +38,7 @@ struct LaunchPlan {
   /// For each rank to start, the variables to add to its environment. Planning again in that
   /// environment gives that rank's topology and nothing to start.
   std::vector<Environment> ranks_to_start;
+  std::optional<int> min_nodes;   ///< Set if those ranks are to go on without lost nodes.
   bool supervised = false;        ///< A lockstep supervisor started this process.
   bool single_node = true;        ///< All ranks are known to be on this host.
   bool output_merged = true;      ///< The launcher shows all ranks' output in one stream.
@@ -56,7 +58,7 @@ struct LaunchPlan {
 /// A pure function, but for the random launch id of a launch of one process. Throws UsageError,
 /// naming the values and where each came from, when the request and the launch disagree.
 [[nodiscard]] LaunchPlan plan_launch(const Environment& env, const std::string& host,
-                                     const LaunchRequest& request);
+                                     LaunchRequest request);
 
 /// The variables through which a supervisor tells a rank its place. A rank unsets them once it has
 /// its plan, so that a lockstep program that it starts does not take itself for that rank.

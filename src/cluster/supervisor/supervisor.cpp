@@ -35,15 +35,23 @@ Outcome run_attempts(const SupervisorOptions& options) {
   Supervision supervision{.policy = options.policy, .other_nodes = options.other_nodes};
   std::string earlier_cause;
   std::string held_step;
+  const bool is_agreed = options.max_restarts == kRestartsAsAgreed;
   for (int attempt = 0;; ++attempt) {
-    Outcome outcome = run_attempt(supervision, options.ranks(attempt, supervision.signals));
+    std::vector<RankCommand> ranks = options.ranks(attempt, supervision.signals);
+    for (RankCommand& rank : ranks) {
+      if (attempt > 0 && !is_agreed)
+        rank.command.environment[kLastFailureVariable] =
+            earlier_cause.empty() ? "the ranks failed" : earlier_cause;
+    }
+    Outcome outcome = run_attempt(supervision, std::move(ranks));
     const bool ranks_remain = outcome.ranks_remain;
     const std::string printed = std::exchange(supervision.printed_cause, {});
     if (outcome.ranks_met) held_step = outcome.held_step;
     if (options.other_nodes != nullptr) {
       outcome = options.other_nodes->agree(outcome, supervision.signals);
     }
-    if (attempt > 0 && outcome.failed() && !outcome.ranks_met) {  // A node is gone for good.
+    if (attempt > 0 && !is_agreed && outcome.failed() &&
+        !outcome.ranks_met) {  // A node is gone for good.
       outcome.may_restart = false;
       if (!earlier_cause.empty()) outcome.message += "\n  that restart followed: " + earlier_cause;
     }
@@ -57,9 +65,10 @@ Outcome run_attempts(const SupervisorOptions& options) {
       return outcome;
     }
     if (!outcome.message.empty()) {
-      supervision.output.add(STDERR_FILENO, "warning: ",
-                             fmt::format("{}\n  starting all ranks again (restart {} of {})\n",
-                                         outcome.message, attempt + 1, options.max_restarts));
+      const std::string count = fmt::format("\n  starting all ranks again (restart {} of {})",
+                                            attempt + 1, options.max_restarts);
+      supervision.output.add(STDERR_FILENO,
+                             "warning: ", outcome.message + (is_agreed ? "" : count) + '\n');
       supervision.output.write_some();
     }
   }
@@ -117,33 +126,33 @@ int supervise(const SupervisorOptions& options) {
 
 Command own_command() { return {own_executable(), command_line(), current_environment()}; }
 
-void supervise_own_ranks(const Command& command, const std::vector<Environment>& extra_variables,
-                         int first_rank, int max_restarts, RankPolicy policy, bool report_failures,
-                         std::function<void(const std::string& cause)> on_unreported_failure) {
-  const auto ranks = [&](int attempt, SignalInbox& /*signals*/) {
-    std::vector<RankCommand> commands;
-    for (const Environment& added : extra_variables) {
-      commands.push_back({first_rank + static_cast<int>(commands.size()), command});
-      Environment& env = commands.back().command.environment;
-      for (const auto& [name, value] : added) env[name] = value;
-      env["LOCKSTEP_ATTEMPT"] = std::to_string(attempt);
-    }
-    return commands;
-  };
+RankPolicy cooperative(RankPolicy policy) {
   policy.cooperative = true;
   policy.passed_signals.insert(policy.passed_signals.end(), policy.requeue_signals.begin(),
                                policy.requeue_signals.end());
+  return policy;
+}
+
+std::vector<RankCommand> own_ranks(const Command& command,
+                                   const std::vector<Environment>& extra_variables, int first_rank,
+                                   int attempt) {
+  std::vector<RankCommand> commands;
+  for (const Environment& added : extra_variables) {
+    commands.push_back({first_rank + static_cast<int>(commands.size()), command});
+    Environment& env = commands.back().command.environment;
+    for (const auto& [name, value] : added) env[name] = value;
+    env["LOCKSTEP_ATTEMPT"] = std::to_string(attempt);
+  }
+  return commands;
+}
+
+void exit_after(const std::function<int()>& supervision) {
   int status = 1;
   try {
-    status = supervise({.ranks = ranks,
-                        .policy = policy,
-                        .max_restarts = max_restarts,
-                        .report_failures = report_failures,
-                        .on_unreported_failure = std::move(on_unreported_failure)});
+    status = supervision();
   } catch (const std::exception& error) {
     console::error(error.what());
   }
-  // The program's destructors and exit handlers are for the ranks to run.
   (void)std::fflush(nullptr);
   std::_Exit(status);
 }

@@ -10,6 +10,11 @@
 
 namespace lockstep {
 
+/// Tells restarted ranks why the last ones failed.
+inline constexpr const char* kLastFailureVariable = "LOCKSTEP_LAST_FAILURE";
+/// For `max_restarts`: the other nodes decide, and their outcome's message says what follows.
+inline constexpr int kRestartsAsAgreed = -1;
+
 struct SupervisorOptions {
   /// The ranks of attempt 0, 1, ... May wait for other nodes, and throw Stopped meanwhile.
   std::function<std::vector<RankCommand>(int attempt, SignalInbox& signals)> ranks;
@@ -30,14 +35,16 @@ struct SupervisorOptions {
 /// This executable with this command line.
 [[nodiscard]] Command own_command();
 
-/// Runs `command` once for each of `extra_variables`, adding
-/// LOCKSTEP_ATTEMPT (from 0), and exits with the job's status. The ranks start with the stop, save
-/// and requeue signals blocked, until they call install_signal_handlers.
-///
-/// The policy's requeue signals are forwarded without starting the clock of its `stop_grace`.
-[[noreturn]] void supervise_own_ranks(
-    const Command& command, const std::vector<Environment>& extra_variables, int first_rank,
-    int max_restarts, RankPolicy policy, bool report_failures,
-    std::function<void(const std::string& cause)> on_unreported_failure);
+/// For a Trainer's ranks. They start with the stop, save and requeue signals blocked, until they
+/// call install_signal_handlers. The requeue signals are forwarded without starting any clock.
+[[nodiscard]] RankPolicy cooperative(RankPolicy policy);
+
+/// `command` once for each of `extra_variables`, with LOCKSTEP_ATTEMPT (from 0) too.
+[[nodiscard]] std::vector<RankCommand> own_ranks(const Command& command,
+                                                 const std::vector<Environment>& extra_variables,
+                                                 int first_rank, int attempt);
+
+/// Exits with what `supervision` returns. The program's destructors are for its ranks to run.
+[[noreturn]] void exit_after(const std::function<int()>& supervision);
 
 }  // namespace lockstep

@@ -43,14 +43,12 @@ Address read_endpoint(const RunFlags& flags) {
           value->part(text.substr(colon + 1)).whole_number(0, 65535)};
 }
 
-int read_nodes(const Value& value) {
+void read_nodes(const Value& value, MeetingPlan& plan) {
   const auto colon = value.text.find(':');
-  const int least = value.part(value.text.substr(0, colon)).whole_number(1, kMaxNodes);
-  if (colon != std::string::npos &&
-      value.part(value.text.substr(colon + 1)).whole_number(1, kMaxNodes) != least) {
-    value.refuse("lockstep run does not grow or shrink a job", "give one number of nodes");
-  }
-  return least;
+  const int least = plan.nodes = value.part(value.text.substr(0, colon)).whole_number(1, kMaxNodes);
+  if (colon == std::string::npos) return;
+  plan.nodes = value.part(value.text.substr(colon + 1)).whole_number(least, kMaxNodes);
+  if (least < plan.nodes) plan.min_nodes = least;
 }
 
 bool is_c10d(const RunFlags& flags) {
@@ -71,6 +69,8 @@ void read_settings(const Value& value, MeetingPlan& plan) {
     const std::string& text = setting.text;
     if (key == "join_timeout" || key == "timeout") {
       plan.join_timeout = setting.seconds();
+    } else if (key == "last_call_timeout") {
+      plan.last_call = setting.seconds();
     } else if (key == "read_timeout") {
       plan.silence_limit = std::chrono::seconds(setting.whole_number(2, 1'000'000'000));
     } else if (key == "is_host") {
@@ -80,8 +80,9 @@ void read_settings(const Value& value, MeetingPlan& plan) {
         value.refuse("is_host is neither true nor false", "give is_host=1 or is_host=0");
       }
     } else {
-      value.refuse(fmt::format("lockstep run has no setting '{}'", key),
-                   "leave it out; it has join_timeout, read_timeout and is_host");
+      value.refuse(
+          fmt::format("lockstep run has no setting '{}'", key),
+          "leave it out; it has join_timeout, last_call_timeout, read_timeout and is_host");
     }
   }
 }
@@ -98,11 +99,12 @@ void warn_of_unused(const RunFlags& flags, std::initializer_list<const char*> na
 // Returns whether each of srun's tasks is one node of this job.
 bool count_nodes(const RunFlags& flags, const std::optional<Topology>& srun, MeetingPlan& plan) {
   if (const Value* const nodes = flags.find("nnodes")) {
-    plan.nodes = read_nodes(*nodes);
+    read_nodes(*nodes, plan);
     if (plan.nodes > 1 && flags.has("standalone")) {
       nodes->refuse("--standalone means one node", "leave out --standalone, or --nnodes");
     }
-    return srun && plan.nodes > 1 && srun->world_size == plan.nodes;
+    return srun && plan.nodes > 1 && srun->world_size >= plan.min_nodes.value_or(plan.nodes) &&
+           srun->world_size <= plan.nodes;
   }
   if (!srun || srun->world_size == 1 || flags.has("standalone")) return false;
   if (const int nodes = srun->num_nodes.value_or(srun->world_size); nodes != srun->world_size) {

@@ -16,6 +16,7 @@ inline constexpr int kMaxRanksPerNode = 4096;
 /// How the nodes of a `lockstep run` job find each other, and where its rank 0 will listen.
 struct MeetingPlan {
   int nodes = 1;
+  std::optional<int> min_nodes;  ///< Set if it is fewer.
   std::optional<int> node_rank;  ///< Unset: the node that has `host` is 0, and numbers the others.
   std::string host = "127.0.0.1";
   std::vector<int> ports;  ///< Node 0 listens on the first that is free.
@@ -27,6 +28,7 @@ struct MeetingPlan {
   std::string run_id;              ///< Empty: a fresh one.
 
   std::chrono::duration<double> join_timeout{600};
+  std::chrono::duration<double> last_call{30};
   std::chrono::duration<double> silence_limit{60};
   std::vector<std::string> warnings;
 };

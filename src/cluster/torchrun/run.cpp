@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/net/sockets.h"
 #include "base/text.h"
+#include "cluster/elastic/elastic_group.h"
 #include "cluster/supervisor/supervisor.h"
 #include "cluster/torchrun/node_group.h"
 
@@ -29,6 +30,55 @@ Path choose_log_directory(const RunPlan& plan, std::string run_id) {
       std::filesystem::absolute(root / fmt::format("{:.64}_{}", run_id, random_hex(4)));
   if (!plan.log_directory) console::warn("no --log-dir, so logs go to " + directory.string());
   return directory;
+}
+
+/// In the program's run directory if its command line names one, and else beside the default ones.
+Path meeting_directory(const RunPlan& plan, const std::string& job) {
+  const std::vector<std::string>& words = plan.command.arguments;
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const std::string flag = words[at].substr(0, words[at].find('='));
+    if (flag != "--run-dir" && flag != "--run_dir") continue;
+    if (flag != words[at]) return Path(words[at].substr(flag.size() + 1)) / kBoardName;
+    if (at + 1 < words.size()) return Path(words[at + 1]) / kBoardName;
+  }
+  const std::string root = variable(plan.command.environment, "LOCKSTEP_RUN_ROOT");
+  return Path(root.empty() ? "runs" : root) / fmt::format("{}-{:.12}", kBoardName, sha256_hex(job));
+}
+
+ElasticPlan elastic_plan_of(const RunPlan& plan) {
+  const MeetingPlan& meeting = plan.meeting;
+  const std::vector<std::string>& words = plan.command.arguments;
+  const std::string job =
+      meeting.job.empty() ? join({words.begin() + 1, words.end()}, " ") : meeting.job;
+  const std::vector<std::string> named = resolve(meeting.host);
+  const std::vector<std::string> own = interface_addresses();
+  const bool is_on_loopback =
+      meeting.host == "localhost" || is_loopback(numeric_address(meeting.host).value_or(""));
+  const bool is_named = is_on_loopback || meeting.host == host_name() ||
+                        std::ranges::find_first_of(named, own) != named.end();
+  return {.directory = meeting_directory(plan, job),
+          .job = job,
+          .min_nodes = meeting.min_nodes.value_or(1),
+          .most_members = meeting.nodes,
+          .order = meeting.node_rank.value_or(is_named ? 0 : 1),
+          .node = fmt::format("{} {}", host_name(), ::getpid()),
+          .ranks = static_cast<int>(plan.ranks.size()),
+          .is_on_loopback = is_on_loopback,
+          .may_found = meeting.is_host.value_or(is_named),
+          .last_call = meeting.last_call,
+          .join_timeout = meeting.join_timeout};
+}
+
+NodePlace place_in(const ElasticPlace& place, const MeetingPlan& meeting) {
+  const Generation& generation = place.generation;
+  return {.node_rank = place.node_rank,
+          .first_rank = place.first_rank,
+          .world_size = place.world_size,
+          .nodes = place.nodes,
+          .master_address = generation.address,
+          .master_port = generation.members.front().free_port,
+          .run_id = meeting.run_id.empty() ? generation.run_id : meeting.run_id,
+          .job_token = generation.token};
 }
 
 }  // namespace
@@ -58,22 +108,28 @@ int count_gpus(const Environment& env, const Path& devices) {
 int run_job(const RunPlan& plan) {
   for (const std::string& warning : plan.meeting.warnings) console::warn(warning);
   allow_open_files(8 * plan.ranks.size() + 256);
-  NodeGroup nodes(plan);
-  Path logs;
-  const auto ranks = [&](int attempt, SignalInbox& signals) {
-    const NodePlace place = nodes.begin_attempt(signals);
-    if (attempt == 0) logs = choose_log_directory(plan, place.run_id);
-    if (logs.empty()) return rank_commands(plan, place, attempt, {});
-    const Path directory = logs / fmt::format("attempt_{}", attempt);
+  std::optional<Path> logs;
+  const auto ranks = [&](const NodePlace& place, int attempt) {
+    if (!logs) logs = choose_log_directory(plan, place.run_id);
+    if (logs->empty()) return rank_commands(plan, place, attempt, {});
+    const Path directory = *logs / fmt::format("attempt_{}", attempt);
     for (std::size_t rank = 0; rank < plan.ranks.size(); ++rank) {
       make_directories(directory / std::to_string(rank));
     }
     return rank_commands(plan, place, attempt, directory);
   };
-  return supervise({.ranks = ranks,
-                    .policy = plan.policy,
-                    .max_restarts = plan.max_restarts,
-                    .other_nodes = &nodes});
+  SupervisorOptions options{.policy = plan.policy, .max_restarts = plan.max_restarts};
+  if (plan.meeting.min_nodes) {
+    return supervise_elastically(elastic_plan_of(plan), options, [&](const ElasticPlace& place) {
+      return ranks(place_in(place, plan.meeting), place.generation.restarts);
+    });
+  }
+  NodeGroup nodes(plan);
+  options.ranks = [&](int attempt, SignalInbox& signals) {
+    return ranks(nodes.begin_attempt(signals), attempt);
+  };
+  options.other_nodes = &nodes;
+  return supervise(options);
 }
 
 }  // namespace lockstep

@@ -23,7 +23,8 @@ struct Flag {
 
 constexpr auto kFlags = std::to_array<Flag>({
     {"nproc-per-node", "N", "Ranks on this node: a number, gpu, cpu or auto [1]"},
-    {"nnodes", "N", "Nodes [1; under srun, its tasks]"},
+    {"nnodes", "N",
+     "Nodes, or MIN:MAX for a job that shrinks and grows [1; under srun, its tasks]"},
     {"standalone", "", "One node, on loopback and a free port"},
     {"node-rank", "N", "This node's index, for static rendezvous [0]"},
     {"master-addr", "HOST", "Node 0, for static rendezvous [127.0.0.1]"},

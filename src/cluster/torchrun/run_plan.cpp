@@ -174,7 +174,7 @@ Environment node_variables(const RunPlan& plan, const NodePlace& place, int atte
   Environment env{{"WORLD_SIZE", std::to_string(place.world_size)},
                   {"LOCAL_WORLD_SIZE", std::to_string(plan.ranks.size())},
                   {"GROUP_RANK", std::to_string(place.node_rank)},
-                  {"GROUP_WORLD_SIZE", std::to_string(plan.meeting.nodes)},
+                  {"GROUP_WORLD_SIZE", std::to_string(place.nodes.value_or(plan.meeting.nodes))},
                   {"ROLE_NAME", plan.role},
                   {"ROLE_WORLD_SIZE", std::to_string(place.world_size)},
                   {"MASTER_ADDR", place.master_address},
@@ -195,7 +195,7 @@ Environment node_variables(const RunPlan& plan, const NodePlace& place, int atte
   if (env[kJobTokenVariable].empty()) env[kJobTokenVariable] = place.job_token;
   env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (plan.ranks.size() > 1) env.try_emplace("OMP_NUM_THREADS", "1");
-  if (plan.meeting.nodes == 1 && place.master_address == "127.0.0.1") {
+  if (place.nodes.value_or(plan.meeting.nodes) == 1 && place.master_address == "127.0.0.1") {
     env.try_emplace("GLOO_SOCKET_IFNAME", "lo");
   }
   return env;

@@ -40,6 +40,7 @@ struct NodePlace {
   int node_rank = 0;
   int first_rank = 0;
   int world_size = 1;
+  std::optional<int> nodes{};  ///< Unset: as planned.
   std::string master_address;
   int master_port = 0;
   std::string run_id;

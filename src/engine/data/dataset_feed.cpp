@@ -14,7 +14,8 @@ namespace {
 
 EpochOrder order_of(const Dataset& dataset, const FeedOptions& options) {
   if (!options.training_epoch) return EpochOrder::sequential();
-  const std::uint64_t key = derive_seed({options.seed, kSeedOrder, *options.training_epoch});
+  const std::int64_t epoch = options.repeats_order ? 0 : *options.training_epoch;
+  const std::uint64_t key = derive_seed({options.seed, kSeedOrder, epoch});
   std::vector<double> weights = dataset.sampling_weights();
   if (weights.empty()) {
     return options.shuffle ? EpochOrder::shuffled(key, dataset.size()) : EpochOrder::sequential();

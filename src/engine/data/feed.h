@@ -27,6 +27,7 @@ struct FeedOptions {
   /// Unset for evaluation, which reads in order, with the same random numbers every time.
   std::optional<std::int64_t> training_epoch;
   bool shuffle = false;
+  bool repeats_order = false;  ///< Every epoch then has the first one's.
   std::optional<std::int64_t> batch_limit;
   int workers = 0;
   int prefetch_factor = 2;

@@ -4,7 +4,8 @@ namespace lockstep::kernels {
 
 /// Puts faster CPU kernels behind some of LibTorch's operators, for every model in the process.
 /// Each takes the cases that it is better at, judged by the processor, types and shapes alone so
-/// that runs repeat, and leaves the rest to LibTorch. Later calls do nothing.
+/// that runs repeat, and leaves the rest to LibTorch. None is fused with the next, since hooks and
+/// gradients may need the tensors between them. Later calls do nothing.
 void install();
 /// Gives those operators back to LibTorch. No other thread may be computing.
 void uninstall();

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::int64_t kLeastMatrixSide = 8;
 
+// With AVX2 alone, neither oneDNN nor a kernel of our own beats MKL.
 bool onednn_is_faster() {
 #ifdef __x86_64__
   return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") && least_work_for_onednn();

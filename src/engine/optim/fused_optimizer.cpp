@@ -18,6 +18,7 @@
 #include "engine/comm/vector_kernels.h"
 #include "engine/optim/copy_to_host.h"
 #include "engine/optim/optimizer.h"
+#include "engine/optim/scheduler.h"
 
 namespace lockstep {
 namespace {
@@ -84,6 +85,9 @@ std::vector<std::string> moment_names(const SGD& sgd) {
   return {"momentum_buffer"};
 }
 std::vector<std::string> moment_names(const auto& /*adam*/) { return {"exp_avg", "exp_avg_sq"}; }
+
+double& momentum_of(SGD& sgd) { return sgd.momentum; }
+double& momentum_of(auto& adam) { return adam.beta1; }
 
 std::string settings_text(const SGD& sgd) {
   return fmt::format("SGD momentum={} dampening={} nesterov={}", sgd.momentum, sgd.dampening,
@@ -215,10 +219,13 @@ class FusedOptimizer final : public Optimizer {
       ++steps_[first];
       add_owned(calls, first, {parameters[first].range.begin, parameters[end - 1].range.end});
     }
-    for (const Runs& runs : calls) update(algorithm_, runs, context_);
+    Algorithm now = algorithm_;
+    if (momentum_) momentum_of(now) = *momentum_;
+    for (const Runs& runs : calls) update(now, runs, context_);
   }
 
   void set_rate_factor(double factor) override { factor_ = factor; }
+  void set_momentum(double momentum) override { momentum_ = momentum; }
 
   [[nodiscard]] std::vector<double> learning_rates() const override {
     std::vector<double> rates;
@@ -333,6 +340,7 @@ class FusedOptimizer final : public Optimizer {
   std::vector<std::int64_t> steps_;
   std::vector<std::vector<at::Tensor>> moments_;  // By bucket.
   double factor_ = 1;
+  std::optional<double> momentum_;
 };
 
 }  // namespace
@@ -343,7 +351,12 @@ std::unique_ptr<Optimizer> make_fused_optimizer(const Optimization& optimization
     return std::make_unique<FusedOptimizer<Algorithm>>(algorithm, optimization.groups, parameters,
                                                        group);
   };
-  if (const auto* sgd = std::get_if<SGD>(&optimization.optimizer)) return make(*sgd);
+  if (const auto* given = std::get_if<SGD>(&optimization.optimizer)) {
+    SGD sgd = *given;
+    if (const auto* cycle = momentum_cycle_in(optimization.schedules))
+      sgd.momentum = cycle->max_momentum;  // With 0, it would have no buffers.
+    return make(sgd);
+  }
   if (const auto* adam = std::get_if<Adam>(&optimization.optimizer)) return make(*adam);
   return make(std::get<AdamW>(optimization.optimizer));
 }

@@ -20,6 +20,8 @@ class Optimizer {
   virtual void step() = 0;
   /// The schedules' factor on each group's own learning rate.
   virtual void set_rate_factor(double factor) = 0;
+  /// Or Adam's beta1. Throws UsageError where that cannot be done.
+  virtual void set_momentum(double momentum) = 0;
   /// One for each group.
   [[nodiscard]] virtual std::vector<double> learning_rates() const = 0;
 

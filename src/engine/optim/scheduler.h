@@ -15,17 +15,23 @@ namespace lockstep {
 class Scheduler {
  public:
   /// `planned_steps` is the run's length, if that is known.
-  /// Throws UsageError for settings out of range, or for a cosine that has no length.
+  /// Throws UsageError for settings out of range, or for a schedule that lacks its length.
   Scheduler(std::vector<Schedule> schedules, std::optional<std::int64_t> planned_steps);
 
   /// For the step that follows `step` finished ones.
   [[nodiscard]] double factor(std::int64_t step, std::int64_t epoch) const;
+  /// Likewise, if a schedule sets it.
+  [[nodiscard]] std::optional<double> momentum(std::int64_t step) const;
 
   /// Shows each plateau its metric, if `measured` has a new value for it.
   void observe(const std::function<std::optional<double>(const std::string&)>& measured);
 
-  /// Null if there is none.
-  [[nodiscard]] const CosineSchedule* cosine() const;
+  /// A schedule that is laid over a number of steps.
+  struct Span {
+    const char* kind;
+    std::optional<std::int64_t> total_steps;
+  };
+  [[nodiscard]] std::optional<Span> span() const;
   /// The settings, which a resume must not change.
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] State save() const;
@@ -43,5 +49,8 @@ class Scheduler {
   std::int64_t planned_steps_;
   std::int64_t warmup_steps_ = 0;
 };
+
+/// Null if none of them sets the momentum.
+[[nodiscard]] const OneCycleSchedule* momentum_cycle_in(const std::vector<Schedule>& schedules);
 
 }  // namespace lockstep

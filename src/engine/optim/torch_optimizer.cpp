@@ -64,6 +64,11 @@ class TorchOptimizer final : public Optimizer {
     }
   }
 
+  void set_momentum(double /*momentum*/) override {
+    throw UsageError("a one-cycle schedule cannot set the momentum of a torch::optim optimizer",
+                     "use lockstep's SGD, Adam or AdamW, or set cycle_momentum to false");
+  }
+
   [[nodiscard]] std::vector<double> learning_rates() const override { return current_rates(); }
 
   [[nodiscard]] std::string describe() const override {

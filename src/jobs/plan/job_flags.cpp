@@ -35,6 +35,7 @@ void add_common(Flags& flags, Job& job) {
   flags.add("on", job.on, "Where to run").choices({"local", "slurm", "azureml"});
   flags.add("job-name", job.job_name, "Unset: the program's name");
   flags.add("num-nodes", job.num_nodes, "Nodes");
+  flags.add("min-nodes", job.min_nodes, "On Slurm: go on without lost nodes, down to so many");
   flags.add("tasks-per-node", job.tasks_per_node,
             "Times the program is started on each node. Unset: once for each GPU, or else once");
   flags.add("gpus-per-node", job.gpus_per_node, "GPUs on each node");

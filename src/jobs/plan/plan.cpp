@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "cluster/rendezvous/job_credentials.h"
 #include "jobs/plan/quantities.h"
+#include "options/flag.h"
 #include "options/values.h"
 
 namespace lockstep::jobs {
@@ -29,6 +30,11 @@ void require_range(const char* flag, int value, int low, int high) {
 
 void check_resources(Job& job) {
   require_range("--num-nodes", job.num_nodes, 1, 100'000);
+  require_range("--min-nodes", job.min_nodes.value_or(1), 1, job.num_nodes);
+  if (job.min_nodes && (job.on != "slurm" || !job.slurm.script_template.empty())) {
+    throw UsageError("--min-nodes needs a Slurm job whose script lockstep writes",
+                     "leave it out, or give it to the program and start that with srun --no-kill");
+  }
   require_range("--tasks-per-node", job.tasks_per_node.value_or(1), 1, 4096);
   require_range("--gpus-per-node", job.gpus_per_node, 0, 4096);
   require_range("--cpus-per-task", job.cpus_per_task.value_or(1), 1, 65'536);
@@ -97,6 +103,23 @@ Path new_directory(const std::string& name) {
 }
 
 }  // namespace
+
+std::optional<int> Plan::min_nodes() const {
+  if (job.min_nodes || array) return job.min_nodes;
+  const auto given = number_given_to_program(job, "min-nodes").value_or(0);
+  return given >= 1 && given <= job.num_nodes ? std::optional(static_cast<int>(given))
+                                              : std::nullopt;
+}
+
+std::optional<std::int64_t> number_given_to_program(const Job& job, std::string_view name) {
+  const std::vector<std::string>& words = job.command;
+  for (std::size_t at = 1; at < words.size(); ++at) {
+    const auto [flag, attached] = split_assignment(words[at]);
+    if (!flag.starts_with("--") || options::canonical_name(flag) != name) continue;
+    return parse_int(attached.empty() && at + 1 < words.size() ? words[at + 1] : attached);
+  }
+  return std::nullopt;
+}
 
 int Plan::tasks_per_node() const {
   return job.tasks_per_node.value_or(std::max(1, job.gpus_per_node));

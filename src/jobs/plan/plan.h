@@ -22,6 +22,8 @@ struct Plan {
   Environment env;
 
   [[nodiscard]] int tasks_per_node() const;
+  /// The job's own or, failing that, what its command gives the program.
+  [[nodiscard]] std::optional<int> min_nodes() const;
   [[nodiscard]] int tasks() const { return job.num_nodes * tasks_per_node(); }
   /// All of the user's words that may hold a secret, for redact_output.
   [[nodiscard]] std::vector<std::string> given_words() const;
@@ -48,5 +50,9 @@ struct Plan {
 
 /// Throws UsageError if the value of `flag` holds a line break or another control character.
 void require_one_line(const std::string& flag, const std::string& value);
+
+/// The value of a flag in the job's command, if it is there and is a number.
+[[nodiscard]] std::optional<std::int64_t> number_given_to_program(const Job& job,
+                                                                  std::string_view name);
 
 }  // namespace lockstep::jobs

@@ -98,7 +98,12 @@ std::string flag_directives(const Plan& plan, bool only_given) {
     text += directive("array", spell_indices(plan.array->indices) +
                                    (at_once ? fmt::format("%{}", *at_once) : ""));
   }
-  if (!only_given || job.num_nodes > 1) text += directive("nodes", std::to_string(job.num_nodes));
+  if (const auto least = plan.min_nodes(); least && !only_given) {
+    // Slurm requeues a job that loses its script's own node, and it must not then wait for all.
+    text += directive("nodes", fmt::format("{}-{}", *least, job.num_nodes)) + "#SBATCH --no-kill\n";
+  } else if (!only_given || job.num_nodes > 1) {
+    text += directive("nodes", std::to_string(job.num_nodes));
+  }
   if (!only_given || job.tasks_per_node || job.gpus_per_node > 0) {
     text += directive("ntasks-per-node", std::to_string(plan.tasks_per_node()));
   }

@@ -56,14 +56,26 @@ std::string helper_text(const JobArray& array) {
 
 std::string srun_text(const Plan& plan) {
   const Job& job = plan.job;
-  std::string text = fmt::format("srun --nodes={} --ntasks={} --ntasks-per-node={}", job.num_nodes,
-                                 plan.tasks(), plan.tasks_per_node());
+  std::string flags = fmt::format("--ntasks-per-node={}", plan.tasks_per_node());
   // Some releases of Slurm do not pass this on from sbatch.
-  if (job.cpus_per_task) text += fmt::format(" --cpus-per-task={}", *job.cpus_per_task);
-  const std::string command = command_text(plan);
+  if (job.cpus_per_task) flags += fmt::format(" --cpus-per-task={}", *job.cpus_per_task);
+  std::string command = command_text(plan);
   const bool splits = std::ranges::count(job.command, ":") > 0;  // Into a heterogeneous step.
-  return text + " --kill-on-bad-exit=1 \\\n    " +
-         (splits ? hidden_from_launcher(command) : command);
+  if (splits) command = hidden_from_launcher(command);
+  const auto least = plan.min_nodes();
+  if (!least) {
+    return fmt::format("srun --nodes={} --ntasks={} {} --kill-on-bad-exit=1 \\\n    {}",
+                       job.num_nodes, plan.tasks(), flags, command);
+  }
+  if (plan.array)
+    throw UsageError("a sweep's trials cannot go on without lost nodes", "leave --min-nodes out");
+  return fmt::format(
+      "# srun fails if it has lost a node, even where the others have finished the work.\n"
+      "export LOCKSTEP_MIN_NODES={} LOCKSTEP_FINISHED_FILE=\"$lockstep_result.finished\"\n"
+      "rm -f \"$LOCKSTEP_FINISHED_FILE\"\n"
+      "srun {} --no-kill --kill-on-bad-exit=0 --wait=0 \\\n    {} ||\n"
+      "    {{ status=$?; [ -e \"$LOCKSTEP_FINISHED_FILE\" ] || exit $status; }}",
+      *least, flags, command);
 }
 
 struct OwnScript {

@@ -46,6 +46,7 @@ Manifest write_tensor_files(Disk& disk, const Path& directory, const Checkpoint&
   Manifest manifest{.step = checkpoint.step,
                     .epoch = checkpoint.epoch,
                     .for_requeue = checkpoint.for_requeue,
+                    .is_interim = checkpoint.is_interim,
                     .monitor = checkpoint.monitor,
                     .trainer_json = checkpoint.trainer_json};
   if (checkpoint.score && std::isfinite(*checkpoint.score)) manifest.score = checkpoint.score;

@@ -60,16 +60,16 @@ std::string encode_manifest(const Manifest& manifest) {
   for (const auto& [name, digest] : manifest.files) {
     files[name] = {{"size", digest.size}, {"crc32", fmt::format("{:08x}", digest.crc32)}};
   }
-  const json document = {
-      {"format_version", checkpoint_format_version},
-      {"step", manifest.step},
-      {"epoch", manifest.epoch},
-      {"revision", manifest.revision},
-      {"for_requeue", manifest.for_requeue},
-      {"monitor", manifest.monitor},
-      {"score", manifest.score ? json(*manifest.score) : json()},
-      {"files", std::move(files)},
-      {"trainer", parse_json_object(manifest.trainer_json, "the trainer's record")}};
+  json document = {{"format_version", checkpoint_format_version},
+                   {"step", manifest.step},
+                   {"epoch", manifest.epoch},
+                   {"revision", manifest.revision},
+                   {"for_requeue", manifest.for_requeue},
+                   {"monitor", manifest.monitor},
+                   {"score", manifest.score ? json(*manifest.score) : json()},
+                   {"files", std::move(files)},
+                   {"trainer", parse_json_object(manifest.trainer_json, "the trainer's record")}};
+  if (manifest.is_interim) document["interim"] = true;
   const std::string rest =
       document.dump(2, ' ', false, json::error_handler_t::replace).substr(2) + "\n";
   std::string text = opening_for(rest) + rest;
@@ -100,6 +100,7 @@ Manifest decode_manifest(std::string_view text) {
       .epoch = count_at(document, "epoch"),
       .revision = count_at(document, "revision"),
       .for_requeue = member_of_type(document, "for_requeue", json::value_t::boolean).get<bool>(),
+      .is_interim = json_member(document, "interim") == true,
       .monitor = member_of_type(document, "monitor", json::value_t::string).get<std::string>(),
       .trainer_json = member_of_type(document, "trainer", json::value_t::object).dump()};
   if (const json& score = json_member(document, "score"); !score.is_null()) {

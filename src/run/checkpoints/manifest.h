@@ -20,6 +20,7 @@ struct Manifest {
   std::int64_t epoch = 0;
   std::int64_t revision = 0;  ///< Of two checkpoints of one step, the later has the higher.
   bool for_requeue = false;
+  bool is_interim = false;
   std::string monitor;
   std::optional<double> score;              ///< Finite.
   std::map<std::string, FileDigest> files;  ///< By file name; the model's is among them.

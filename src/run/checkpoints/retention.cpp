@@ -12,6 +12,7 @@ RetentionPlan plan_retention(const std::vector<const Manifest*>& checkpoints,
   std::string monitor;
   for (std::size_t i = 0; i < checkpoints.size(); ++i) {
     if (i + 1 < checkpoints.size() && checkpoints[i + 1]->step == checkpoints[i]->step) continue;
+    if (checkpoints[i]->is_interim && i + 1 < checkpoints.size()) continue;
     by_age.push_back(i);
     if (!checkpoints[i]->monitor.empty()) monitor = checkpoints[i]->monitor;
   }
@@ -26,7 +27,9 @@ RetentionPlan plan_retention(const std::vector<const Manifest*>& checkpoints,
 
   RetentionPlan plan{.keep = std::vector<bool>(checkpoints.size()), .best = by_age.back()};
   const bool keep_all = retention.keep_best < 0 || retention.keep_last < 0;
-  const auto newest = static_cast<std::size_t>(std::max(retention.keep_last, 1));
+  // An interim one displaces none that was asked for.
+  const auto newest = static_cast<std::size_t>(std::max(retention.keep_last, 1)) +
+                      (checkpoints.back()->is_interim ? 1 : 0);
   for (std::size_t place = 0; place < by_age.size(); ++place) {
     plan.keep[by_age[place]] = keep_all || by_age.size() - place <= newest;
   }

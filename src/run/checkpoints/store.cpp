@@ -87,6 +87,7 @@ struct CheckpointStore::Impl {
   std::exception_ptr failure;
 
   std::thread thread;
+  std::atomic<double> background_seconds = 0;
   std::atomic<bool> failed = false;
   bool reported = false;
   std::mutex mutex;
@@ -242,6 +243,10 @@ Path CheckpointStore::save(Checkpoint checkpoint, std::function<void()> before_c
                before_commit = std::move(before_commit)] {
     try {
       impl->write(checkpoint, before_commit);
+      timespec used{};
+      ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+      impl->background_seconds =
+          static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
     } catch (...) {
       impl->failure = std::current_exception();
       impl->failed.store(true, std::memory_order_release);
@@ -271,6 +276,8 @@ void CheckpointStore::check() {
   impl_->reported = true;
   std::rethrow_exception(impl_->failure);
 }
+
+double CheckpointStore::background_seconds() const { return impl_->background_seconds; }
 
 void CheckpointStore::drain(double seconds) noexcept {
   constexpr double day = 86400;  // Any longer, and the clock's count could overflow.

@@ -17,6 +17,7 @@ struct Checkpoint {
   std::int64_t step = 0;
   std::int64_t epoch = 0;
   bool for_requeue = false;         ///< Its directory's name starts with "hpc_ckpt".
+  bool is_interim = false;          ///< Nobody asked for it, so it goes once there is a newer one.
   std::string monitor;              ///< The metric that `score` is a value of.
   std::optional<double> score;      ///< Set only if that metric was measured at this very step.
   std::string trainer_json = "{}";  ///< The Trainer's own record: an object, kept in the manifest.
@@ -67,6 +68,8 @@ class CheckpointStore {
   void wait();
   /// Throws if a background save has failed. Takes nanoseconds otherwise.
   void check();
+  /// The processor time that the last finished save took in the background. Takes nanoseconds.
+  [[nodiscard]] double background_seconds() const;
   /// For a process that is about to end: gives a save that is under way this long. Any thread.
   void drain(double seconds) noexcept;
 

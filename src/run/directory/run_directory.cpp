@@ -12,8 +12,11 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "run/directory/ownership.h"
+#include "run/files/failures.h"
 #include "run/files/layout.h"
+#include "run/files/media.h"
 #include "run/files/run_state.h"
+#include "run/loggers/provenance.h"
 #include "run/loggers/run_tracker.h"
 #include "run/weights/safetensors.h"
 
@@ -53,16 +56,19 @@ RunStatus status_of(const RunSummary& summary, bool fit_began, bool is_stopping)
 
 }  // namespace
 
-RunDirectory::RunDirectory(Path root, int rank, int world_size, std::function<bool()> is_stopping)
+RunDirectory::RunDirectory(Path root, int rank, int world_size, std::function<bool()> is_stopping,
+                           Succession succession)
     : root_(std::move(root)),
       rank_(rank),
       is_stopping_(std::move(is_stopping)),
+      last_failure_(std::move(succession.last_failure)),
       path_(root_),
       summary_{.world_size = world_size},
       tracker_(std::make_unique<RunTracker>()) {
+  if (succession.check_lease && !root_.empty()) lease_.emplace(root_, succession.check_lease);
   if (!writes()) return;
   check_may_hold_run(root_);
-  lock_.emplace(root_);
+  lock_.emplace(root_, std::chrono::seconds(3), lease_.has_value());
 }
 
 RunDirectory::~RunDirectory() = default;
@@ -133,14 +139,20 @@ void RunDirectory::begin(const FitIntent& fit, std::int64_t seed, const Settings
   if (is_directory(checkpoints) && ::access(checkpoints.c_str(), W_OK) != 0) {
     throw_file_error("write", checkpoints);
   }
+  // A program's earlier fits had finished, and are only passed through.
+  const bool is_where_it_failed = !exists(path_of_next_fit() / run_file::kHparams);
+  if (!last_failure_.empty() && is_where_it_failed)
+    record_setback(path_, std::exchange(last_failure_, {}), fit.first_step);
   write_hparams(path_, settings);
+  const bool follows_end = read_summary(path_).value_or(RunSummary{}).status == "finished";
+  drop_media(path_, fit.first_step == 0 ? 0 : fit.first_step + 1);
   real_disk().remove(path_ / run_file::kSummary);  // It would speak for a start that is killed.
   if (exists(path_ / run_file::kMetrics)) {
     auto csv = std::make_shared<MetricsCsv>(path_ / run_file::kMetrics, fit.first_step);
     const std::scoped_lock lock(mutex_);
     csv_ = std::move(csv);
   }
-  tracker_->begin_fit(path_, run_name(root_, path_), fit.first_step, settings);
+  tracker_->begin_fit(path_, run_name(root_, path_), fit.first_step, follows_end, settings);
 }
 
 void RunDirectory::set_position(std::int64_t step, std::int64_t epochs, std::int64_t row_epoch) {
@@ -167,6 +179,12 @@ void RunDirectory::record(const Metrics& values, bool to_loggers) {
   if (to_csv) csv_->write(summary_.step, row_epoch_, values);
 }
 
+void RunDirectory::record(const LoggedMedia& media, std::string_view bytes) {
+  const LoggedMedia stored = write_media(path_, media, bytes);
+  if (!tracker_->has_run()) tracker_->begin_evaluation(path_, run_name(root_, path_));
+  tracker_->log(stored);
+}
+
 void RunDirectory::time_as(const char* phase) { tracker_->monitor().enter(phase); }
 
 void RunDirectory::note_step(std::int64_t samples, std::optional<std::int64_t> total_steps) {
@@ -176,6 +194,12 @@ void RunDirectory::note_step(std::int64_t samples, std::optional<std::int64_t> t
 std::shared_ptr<MetricsCsv> RunDirectory::csv() {
   const std::scoped_lock lock(mutex_);
   return csv_;
+}
+
+void RunDirectory::show_setbacks() const {
+  if (!writes()) return;
+  for (const std::string& line : describe_setbacks(read_setbacks(path()), unix_seconds()))
+    console::info(line);
 }
 
 void RunDirectory::sync_metrics() {

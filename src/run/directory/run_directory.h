@@ -1,5 +1,5 @@
 #pragma once
-#include <lockstep/metrics.h>
+#include <lockstep/logger.h>
 
 #include <functional>
 #include <memory>
@@ -19,6 +19,12 @@ class RunTracker;
 struct TensorFile;
 struct TrackingSetup;
 
+/// What a rank's supervisor tells it of the ranks before and after it.
+struct Succession {
+  std::string last_failure{};           ///< Empty unless this start follows one.
+  std::function<void()> check_lease{};  ///< In an elastic job: throws once others have taken over.
+};
+
 /// The owner of a run's files, of which rank 0 writes all but the other ranks' logs. It replaces
 /// only what this run wrote and has since bettered. It lives as long as the process, so that a
 /// failure can be recorded from any thread after the Trainer is gone.
@@ -27,7 +33,8 @@ class RunDirectory {
   /// Rank 0 takes the lock. Throws UsageError if the directory is in use or is not a run's to take,
   /// and Error if it cannot be written. With an empty path nothing is written. `is_stopping` tells
   /// whether a stop signal has come.
-  RunDirectory(Path root, int rank, int world_size, std::function<bool()> is_stopping);
+  RunDirectory(Path root, int rank, int world_size, std::function<bool()> is_stopping,
+               Succession succession = {});
   ~RunDirectory();
 
   /// Before each fit or evaluation.
@@ -56,9 +63,13 @@ class RunDirectory {
   void set_position(std::int64_t step, std::int64_t epochs, std::int64_t row_epoch);
   /// Sets the values for the summary and, with `to_loggers`, logs `values` at the current position.
   void record(const Metrics& values, bool to_loggers);
+  /// Stores an image or a text, and tells the loggers. Only for a rank that `writes`.
+  void record(const LoggedMedia& media, std::string_view bytes);
   /// For system.csv; both take nanoseconds. `phase` is a literal.
   void time_as(const char* phase);
   void note_step(std::int64_t samples, std::optional<std::int64_t> total_steps);
+  /// Prints the failures that the run has come through, if there are any.
+  void show_setbacks() const;
   void sync_metrics();
   void write_model(const TensorFile& model, const std::function<void()>& on_progress) const;
   void end(const char* status, const std::string& weights_sha256, double samples_per_second);
@@ -76,6 +87,8 @@ class RunDirectory {
   const Path root_;
   const int rank_;
   const std::function<bool()> is_stopping_;
+  std::string last_failure_;
+  std::optional<WriteFence> lease_;
   std::optional<RunLock> lock_;
   mutable std::mutex mutex_;
   Path path_;

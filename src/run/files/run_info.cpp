@@ -56,7 +56,8 @@ std::optional<SystemSample> read_sample(const std::vector<std::string>& names,
 }  // namespace
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStart, time, step, command_line, versions,
-                                                git_commit, hosts, devices, world_size, job_id)
+                                                git_commit, hosts, devices, world_size, job_id,
+                                                follows_end)
 
 std::optional<RunInfo> read_run_info(const Path& run_dir) {
   std::optional<RunInfo> info;

@@ -21,7 +21,8 @@ struct RunStart {
   std::vector<std::string> hosts{};    ///< One for each node.
   std::vector<std::string> devices{};  ///< Of rank 0's node.
   int world_size = 1;
-  std::string job_id{};  ///< The scheduler's; empty if there is none.
+  std::string job_id{};      ///< The scheduler's; empty if there is none.
+  bool follows_end = false;  ///< The run had finished.
 };
 
 struct RunInfo {

@@ -24,7 +24,11 @@ namespace {
 /// look_at_lock holds the lock for a moment, and must not be taken for another job.
 constexpr std::chrono::milliseconds kOnlookerTime(100);
 
-std::string this_process() { return fmt::format("pid {} on {}", ::getpid(), host_name()); }
+constexpr std::string_view kLeased = " (elastic)";
+
+std::string this_process(bool has_lease) {
+  return fmt::format("pid {}{} on {}", ::getpid(), has_lease ? kLeased : "", host_name());
+}
 
 std::string read_holder(int fd) {
   std::array<char, 512> bytes{};
@@ -80,14 +84,20 @@ void check_still_held(const Path& lock_file, const std::string& holder) {
 
 }  // namespace
 
-RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience) {
+RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience, bool has_lease) {
   make_directories(run_dir);
-  // Never removed: a job that waits on the old file and one that made a new one would both win.
+  // Removed only under a lease: a job that waits on the old file and one that made a new one would
+  // both win. A node that is frozen or cut off holds its lock for as long as that lasts.
   const Path file = run_dir / run_file::kLock;
+  if (const LockState old = look_at_lock(run_dir);
+      has_lease && old.held && old.holder.find(kLeased) != std::string::npos) {
+    WriteFence::pass(file);
+    ::unlink(file.c_str());
+  }
   fd_ = open_file(file, O_RDWR | O_CREAT);
   acquire(run_dir, fd_.get(), patience);
   if (::ftruncate(fd_.get(), 0) != 0) throw_file_error("write", file);
-  write_all(fd_.get(), this_process() + '\n', file);
+  write_all(fd_.get(), this_process(has_lease) + '\n', file);
   (void)::fsync(fd_.get());  // Only so that other hosts can read the name.
 
   // An old lock file may be writable in a directory that no longer is.
@@ -97,7 +107,7 @@ RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience) {
   }
   ::unlink(probe.c_str());
   fence_ = std::make_unique<WriteFence>(
-      run_dir, std::bind_front(check_still_held, absolute(file), this_process()));
+      run_dir, std::bind_front(check_still_held, absolute(file), this_process(has_lease)));
 }
 
 LockState look_at_lock(const Path& run_dir) {

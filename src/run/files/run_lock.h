@@ -17,9 +17,11 @@ class RunLock {
  public:
   /// Creates the directory. Throws Error if it cannot be written to, and UsageError, having changed
   /// nothing, if another holder is still there after `patience`. On a file system that has no
-  /// locks, warns and goes on.
+  /// locks, warns and goes on. One that `has_lease` in an elastic job takes the lock from any that
+  /// had.
   explicit RunLock(const Path& run_dir,
-                   std::chrono::milliseconds patience = std::chrono::seconds(3));
+                   std::chrono::milliseconds patience = std::chrono::seconds(3),
+                   bool has_lease = false);
 
  private:
   UniqueFd fd_;

@@ -108,6 +108,8 @@ void read_summary(std::string_view summary, Record& into) {
       into.scalars.emplace(tag, from_raw<float>(content.bytes));
     } else if (tag == kHparamsTag) {
       into.has_hparams = true;
+    } else {
+      into.has_media = true;
     }
   }
 }
@@ -130,6 +132,23 @@ std::string scalars_record(double time, std::int64_t step, const Scalars& scalar
   std::string summary;
   for (const auto& [tag, value] : scalars) summary += nested(1, text(1, tag) + single(2, value));
   return record(time, step, nested(5, summary));
+}
+
+std::string image_record(double time, std::int64_t step, const std::string& tag,
+                         std::string_view png,
+                         std::pair<std::int64_t, std::int64_t> height_and_width) {
+  const std::string image =
+      integer(1, height_and_width.first) + integer(2, height_and_width.second) + nested(4, png);
+  return record(time, step, nested(5, nested(1, text(1, tag) + nested(4, image))));
+}
+
+// As PyTorch writes it: a tensor of one string, under a tag that no scalar or image has.
+std::string text_record(double time, std::int64_t step, const std::string& tag,
+                        std::string_view words) {
+  const std::string tensor = integer(1, 7) + nested(2, nested(2, integer(1, 1))) + text(8, words);
+  const std::string value =
+      text(1, tag + "/text_summary") + nested(8, tensor) + nested(9, nested(1, text(1, "text")));
+  return record(time, step, nested(5, nested(1, value)));
 }
 
 std::string hparams_record(double time, std::int64_t step, const Hyperparameters& values) {

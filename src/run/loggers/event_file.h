@@ -19,6 +19,11 @@ using Scalars = std::map<std::string, float>;
 /// Tells readers to drop the points that they hold from `step` on.
 [[nodiscard]] std::string start_record(double time, std::int64_t step);
 [[nodiscard]] std::string scalars_record(double time, std::int64_t step, const Scalars& scalars);
+[[nodiscard]] std::string image_record(double time, std::int64_t step, const std::string& tag,
+                                       std::string_view png,
+                                       std::pair<std::int64_t, std::int64_t> height_and_width);
+[[nodiscard]] std::string text_record(double time, std::int64_t step, const std::string& tag,
+                                      std::string_view words);
 [[nodiscard]] std::string hparams_record(double time, std::int64_t step,
                                          const Hyperparameters& values);
 
@@ -27,6 +32,7 @@ struct Record {
   std::int64_t step = 0;
   Scalars scalars{};
   bool has_hparams = false;
+  bool has_media = false;
 };
 
 /// Takes the first record off `bytes`; nothing if it is torn or damaged.

@@ -82,9 +82,11 @@ bool RunTracker::has_run() const {
 }
 
 void RunTracker::begin_fit(const Path& directory, const std::string& name, std::int64_t step,
-                           const Settings& settings) {
+                           bool follows_end, const Settings& settings) {
   LoggedRun run{.name = name, .directory = directory, .resumed_from_step = step};
-  record_start(run, settings, describe_start(setup_, step));
+  RunStart start = describe_start(setup_, step);
+  start.follows_end = follows_end;
+  record_start(run, settings, std::move(start));
   if (!setup_.register_model_as.empty() && !uses_logger(setup_.logger, "mlflow")) {
     console::warn(
         "--register-model-as has no effect without MLflow; set MLFLOW_TRACKING_URI, and leave "
@@ -128,6 +130,14 @@ void RunTracker::log(std::int64_t step, std::int64_t epoch, const Metrics& value
       LoggedStep{step, epoch, std::chrono::system_clock::now(), values});
   for (const auto& thread : threads_) {
     thread->post_unless_behind([entry](Logger& logger) { logger.log_metrics(*entry); });
+  }
+}
+
+void RunTracker::log(const LoggedMedia& media) {
+  const std::scoped_lock lock(mutex_);
+  if (!open_) return;
+  for (const auto& thread : threads_) {
+    thread->post_unless_behind([media](Logger& logger) { logger.log_media(media); });
   }
 }
 

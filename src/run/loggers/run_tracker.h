@@ -27,10 +27,11 @@ class RunTracker {
 
   /// Adds a start to run.json, and tells the loggers. Throws Error.
   void begin_fit(const Path& directory, const std::string& name, std::int64_t step,
-                 const Settings& settings);
+                 bool follows_end, const Settings& settings);
   /// For metrics that come with no run under way.
   void begin_evaluation(const Path& directory, const std::string& name);
   void log(std::int64_t step, std::int64_t epoch, const Metrics& values);
+  void log(const LoggedMedia& media);
   /// Gives the loggers that write files a moment to catch up.
   void flush();
 

@@ -11,6 +11,7 @@
 #include "base/os/files.h"
 #include "base/text.h"
 #include "run/files/csv.h"
+#include "run/files/media.h"
 #include "run/loggers/event_file.h"
 #include "run/loggers/provenance.h"
 
@@ -70,6 +71,15 @@ class TensorBoardLogger final : public Logger {
     append(tensorboard::scalars_record(unix_seconds(entry.time), entry.step, scalars));
   }
 
+  void log_media(const LoggedMedia& media) override {
+    if (!fd_) return;
+    const std::string bytes = read_file(media.file, kMostMediaBytes);
+    const double now = unix_seconds();
+    append(media.is_image
+               ? tensorboard::image_record(now, media.step, media.name, bytes, size_of_png(bytes))
+               : tensorboard::text_record(now, media.step, media.name, bytes));
+  }
+
   void finalize(RunStatus /*status*/) override { fd_.reset(); }
 
  private:
@@ -99,7 +109,8 @@ class TensorBoardLogger final : public Logger {
     std::string_view rest = whole;
     std::string kept;
     while (const auto record = tensorboard::take_record(rest)) {
-      const bool is_lost = !record->scalars.empty() && record->step > resumed_from;
+      const bool is_lost =
+          (!record->scalars.empty() || record->has_media) && record->step > resumed_from;
       if (resumed_from && (is_lost || record->has_hparams)) continue;
       kept += record->bytes;
       for (const auto& [tag, value] : record->scalars) advance(tag, record->step, value);

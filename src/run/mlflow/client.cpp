@@ -1,12 +1,12 @@
 #include "run/mlflow/client.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/hash.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "run/files/json_file.h"
@@ -95,14 +95,6 @@ std::string error_message(const Json& json) {
     if (!text.empty()) return text;
   }
   return {};
-}
-
-std::string base64(const std::string& text) {
-  std::vector<unsigned char> coded(((text.size() + 2) / 3 * 4) + 1);
-  const int size =
-      EVP_EncodeBlock(coded.data(), reinterpret_cast<const unsigned char*>(text.data()),
-                      static_cast<int>(text.size()));
-  return {coded.begin(), coded.begin() + size};
 }
 
 /// The part of a URI after its scheme and any host.

@@ -206,6 +206,7 @@ void Delivery::send(const Spool::Piece& piece) {
   std::vector<Item> points;
   for (const Entry& entry : piece.entries) {
     if (const auto* began = std::get_if<Began>(&entry)) send_start(*began);
+    if (const auto* stored = std::get_if<Stored>(&entry)) send_media(*stored);
     if (const auto* measured = std::get_if<Measured>(&entry)) add_points(points, *measured);
   }
   drop_stored(points);
@@ -300,6 +301,27 @@ void Delivery::send_file(const std::string& name) {
   uploaded_.insert(name);
 }
 
+void Delivery::send_media(const Stored& stored) {
+  std::error_code absent;  // A resume removes those of the steps that were lost.
+  const Path file = canonical(spool_.run_dir(), absent) / stored.media;
+  if (!stored.media.starts_with(std::string(run_file::kMedia) + '/') ||
+      canonical(file, absent) != file || !is_regular_file(file, absent)) {
+    return;
+  }
+  const auto complain = [&](const std::exception& error) {
+    if (std::exchange(has_refused_media_, true)) return;
+    warn_(fmt::format("MLflow did not take {}, which stays in the run directory: {}", stored.media,
+                      error.what()));
+  };
+  try {
+    client_.upload(*run_, Artifact{.path = stored.media, .file = file});
+  } catch (const Rejected& error) {
+    complain(error);
+  } catch (const ServerFault& error) {
+    complain(error);
+  }
+}
+
 void Delivery::send_model(const Ended& ended) {
   if (!registration_) {
     if (finished_run_hash(spool_.run_dir()) != ended.weights_sha256) {
@@ -317,12 +339,14 @@ void Delivery::send_model(const Ended& ended) {
 std::string describe_unsent(const Spool& spool) {
   std::int64_t params = 0;
   std::int64_t values = 0;
+  std::int64_t media = 0;
   std::optional<Ended> end;
   spool.for_each(spool.load_state().sent_bytes, [&](const Entry& entry) {
     end.reset();
     if (const auto* began = std::get_if<Began>(&entry)) params = std::ssize(began->params);
     if (const auto* measured = std::get_if<Measured>(&entry))
       values += std::ssize(measured->metrics);
+    if (std::holds_alternative<Stored>(entry)) ++media;
     if (const auto* ended = std::get_if<Ended>(&entry)) end = *ended;
   });
   const auto [held_values, held_params, held_tags] = held_items(spool);
@@ -332,6 +356,7 @@ std::string describe_unsent(const Spool& spool) {
   if (!held_tags.empty()) parts.push_back(count_of(std::ssize(held_tags), "tag"));
   if (params > 0) parts.push_back(count_of(params, "parameter"));
   if (values > 0) parts.push_back(count_of(values, "metric value"));
+  if (media > 0) parts.push_back(count_of(media, "logged file"));
   if (end) parts.push_back("the run's end with " + count_of(std::ssize(end->files), "file"));
   return join(parts, ", ");
 }

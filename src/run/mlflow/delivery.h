@@ -41,6 +41,7 @@ class Delivery {
   void drop_stored(std::vector<Item>& points) const;
   void retry_held_back();
   void send_file(const std::string& name);
+  void send_media(const Stored& stored);
   void send_model(const Ended& ended);
 
   Spool spool_;
@@ -51,6 +52,7 @@ class Delivery {
   std::optional<Run> run_;
   bool is_connected_ = false;
   bool retries_held_back_ = true;
+  bool has_refused_media_ = false;
   // For the end that is being sent.
   std::set<std::string> uploaded_;
   std::optional<Registration> registration_;

@@ -79,7 +79,7 @@ Ended describe_end(const Path& run_dir, RunStatus status, const std::string& reg
   Ended ended{.time = now_ms(), .status = status == RunStatus::kStopped ? "KILLED" : "FAILED"};
   for (const char* name :
        {run_file::kReport, run_file::kSummary, run_file::kRunInfo, run_file::kConfusionMatrix,
-        run_file::kClassAccuracy, run_file::kProfile, run_file::kTrace}) {
+        run_file::kClassAccuracy, run_file::kMistakes, run_file::kProfile, run_file::kTrace}) {
     if (exists(run_dir / name)) ended.files.emplace_back(name);
   }
   if (status != RunStatus::kFinished) return ended;
@@ -133,6 +133,10 @@ class MlflowLogger final : public Logger {
       if (remember(entry.step, name, value)) measured.metrics[name] = value;
     }
     if (!measured.metrics.empty()) spool_->append(measured);
+  }
+
+  void log_media(const LoggedMedia& media) override {
+    if (spool_) spool_->append(Stored{media.file.lexically_relative(spool_->run_dir())});
   }
 
   void finalize(RunStatus status) override {

@@ -17,6 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpoolState, tracking_uri, target, run_name, s
                                    creation_tag, run_id, sent_bytes, keys, params, changed,
                                    registered)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Began, time, params, tags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stored, media)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ended, time, status, files, register_as, weights_sha256)
 
 namespace {
@@ -28,6 +29,7 @@ constexpr int kFormatVersion = 1;  // Of the state, and so of the entries beside
 Json encode(const Entry& entry) {
   if (const auto* began = std::get_if<Began>(&entry)) return *began;
   if (const auto* ended = std::get_if<Ended>(&entry)) return *ended;
+  if (const auto* stored = std::get_if<Stored>(&entry)) return *stored;
   const auto& measured = std::get<Measured>(entry);
   Json metrics = Json::object();
   for (const auto& [name, value] : measured.metrics) {
@@ -41,6 +43,7 @@ std::optional<Entry> decode(const std::string& line) {
     const Json json = parse_shallow_json(line);
     if (json.contains("params")) return json.get<Began>();
     if (json.contains("status")) return json.get<Ended>();
+    if (json.contains("media")) return json.get<Stored>();
     Measured measured{.time = json.at("time"), .step = json.at("step")};
     for (const auto& [name, value] : json.at("metrics").items()) {
       measured.metrics[name] = value.is_string()

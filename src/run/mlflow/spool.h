@@ -28,6 +28,10 @@ struct Measured {
   std::map<std::string, double> metrics{};
 };
 
+struct Stored {
+  std::string media{};  ///< An image's or a text's path within the run directory.
+};
+
 struct Ended {
   std::int64_t time = 0;
   std::string status{};
@@ -36,7 +40,7 @@ struct Ended {
   std::string weights_sha256{};  ///< As in summary.json, to notice if training has since gone on.
 };
 
-using Entry = std::variant<Began, Measured, Ended>;
+using Entry = std::variant<Began, Measured, Stored, Ended>;
 
 struct SpoolState {
   std::string tracking_uri{};

@@ -21,7 +21,8 @@ namespace lockstep::report {
 /// sweep's own files are damaged.
 [[nodiscard]] nlohmann::json describe_sweep(const Path& directory);
 
-/// Adds the results by class, and the profile. A file that cannot be read joins its problems.
+/// Adds the results by class, the logged images and texts, and the profile. A file that cannot be
+/// read joins its problems.
 void add_details(const Path& run_dir, nlohmann::json& run);
 
 /// Cut to the digits that the page can show. JSON has no NaN or infinities, so those are words.

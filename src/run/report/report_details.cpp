@@ -1,11 +1,14 @@
 #include <lockstep/error.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "run/files/csv.h"
 #include "run/files/layout.h"
+#include "run/files/media.h"
 #include "run/report/report_data.h"
 
 namespace lockstep::report {
@@ -66,6 +69,32 @@ Json read_confusion(const Path& file) {
   return {{"classes", classes}, {"cells", counts}};
 }
 
+/// As [name, step, is an image, content]. Each name's last comes first, and then others from ever
+/// finer divisions of its history, while there is room.
+Json read_media(const Path& folder) {
+  constexpr std::size_t kMostDivisions = 16;
+  std::size_t room = std::size_t{8} << 20U;
+  std::map<std::pair<std::string, bool>, std::vector<LoggedMedia>> series;
+  for (const LoggedMedia& one : list_media(folder.parent_path()))
+    series[{one.name, one.is_image}].push_back(one);
+  Json shown = Json::array();
+  std::set<Path> seen;
+  for (std::size_t parts = 1; parts <= kMostDivisions; parts *= 2) {
+    for (const auto& [key, all] : series) {
+      for (std::size_t part = 0; part < (parts == 1 ? 1 : parts + 1); ++part) {
+        const LoggedMedia& one = all[(all.size() - 1) * (parts - part) / parts];
+        if (std::error_code gone; !seen.insert(one.file).second || file_size(one.file, gone) > room)
+          continue;
+        const std::string bytes = read_file(one.file, kMostMediaBytes);
+        room -= std::min(room, bytes.size());
+        shown.push_back(
+            Json::array({one.name, one.step, one.is_image, one.is_image ? base64(bytes) : bytes}));
+      }
+    }
+  }
+  return shown;
+}
+
 }  // namespace
 
 std::string cell_text(std::string_view cell) {
@@ -91,6 +120,7 @@ void add_details(const Path& run_dir, Json& run) {
   };
   add("classes", run_file::kClassAccuracy, read_accuracies);
   add("confusion", run_file::kConfusionMatrix, read_confusion);
+  add("media", run_file::kMedia, read_media);
   add("profile", run_file::kProfile, read_text);
 }
 

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <lockstep/error.h>
 
 #include <algorithm>
 #include <array>
@@ -6,7 +7,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/direction.h"
 #include "base/text.h"
+#include "run/files/layout.h"
 #include "run/report/report_data.h"
 #include "run/terminal/run_view.h"
 
@@ -46,6 +49,7 @@ Json describe_curves(const Curves& curves, std::size_t most) {
 struct Timeline {
   Curves curves{};
   std::vector<double> restarts{};
+  std::vector<Point> clock{{0, 0}};  ///< When each step was last reached.
   std::array<double, kShares.size()> spent{};
   double seconds = 0;
 };
@@ -57,11 +61,14 @@ Timeline make_timeline(const RunView& run) {
   double before = run.samples.empty() ? 0 : run.samples.front().time;
   for (const SystemSample& sample : run.samples) {
     for (; next_start != starts.end() && next_start->time <= sample.time; ++next_start) {
-      if (next_start != starts.begin()) line.restarts.push_back(line.seconds);
+      if (run.is_restart(next_start - starts.begin())) line.restarts.push_back(line.seconds);
       before = next_start->time;
     }
     const double seconds = std::max(0.0, sample.time - std::exchange(before, sample.time));
     line.seconds += seconds;
+    const auto step = static_cast<double>(sample.step);
+    while (line.clock.size() > 1 && line.clock.back().x > step) line.clock.pop_back();
+    if (step > line.clock.back().x) line.clock.push_back({step, line.seconds});
     for (std::size_t i = 0; i < kShares.size(); ++i) {
       line.spent.at(i) += seconds * sample.*kShares.at(i).second;
     }
@@ -88,11 +95,68 @@ Json describe_shares(const Timeline& line) {
   return shares;
 }
 
+/// Of the metrics for which it is known which way is better: the best value and its step.
+Json describe_best(const RunView& run) {
+  const auto option = [&](const char* name) {
+    return run.info.options.contains(name) ? option_text(run.info.options.at(name)) : "";
+  };
+  Json all = Json::object();
+  for (const auto& [name, points] : run.curves) {
+    std::optional<bool> rises = name_says_higher_is_better(name);
+    const std::string mode = name == option("monitor") ? option("monitor-mode") : "";
+    if (mode == "min" || mode == "max") rises = mode == "max";
+    if (!rises) continue;
+    const Point best = std::ranges::min(points, {}, [&](const Point& point) {
+      return !std::isfinite(point.y) ? HUGE_VAL : *rises ? -point.y : point.y;
+    });
+    if (std::isfinite(best.y)) all[name] = Json::array({number(best.y), best.x});
+  }
+  return all;
+}
+
+/// The fewest steps an epoch that fit the rows of metrics.csv, which is exact once an epoch's last
+/// step is among them. 0 if it cannot be told.
+double steps_an_epoch(const RunView& run) {
+  const std::map<std::string, std::string>& options = run.info.options;
+  if (const auto total = run.total_steps();
+      total && options.contains("max-epochs") && options.contains("max-steps")) {
+    const auto epochs = parse_double(options.at("max-epochs")).value_or(0);
+    const auto steps = parse_int(options.at("max-steps")).value_or(-1);
+    if (epochs > 0 && steps != *total) return static_cast<double>(*total) / epochs;
+  }
+  double steps = 0;
+  bool has_ended_one = run.state.summary && run.state.summary->epoch > 0;
+  try {
+    read_records(run.directory / run_file::kMetrics, [&](const std::vector<std::string>& cells) {
+      const auto step = parse_double(cells[0]);
+      const auto epoch = cells.size() > 1 ? parse_int(cells[1]) : std::nullopt;
+      if (!step || !epoch || *epoch < 0) return;
+      steps = std::max(steps, *step / (static_cast<double>(*epoch) + 1));
+      has_ended_one = has_ended_one || *epoch > 0;
+    });
+  } catch (const Error&) {
+    return 0;
+  }
+  return has_ended_one ? steps : 0;
+}
+
+/// For each other axis of the curves, points that lead there from the step.
+Json describe_axes(const RunView& run, const Timeline& line) {
+  constexpr std::size_t kMostKnots = 200;
+  Json axes = Json::object();
+  if (const double steps = steps_an_epoch(run); steps > 0)
+    axes["epoch"] = Json::array({Json::array({0, 0}), Json::array({steps, 1})});
+  if (line.clock.size() < 2) return axes;
+  for (const Stretch& part : thin(line.clock, kMostKnots))
+    axes["time"].push_back(Json::array({part.last_x, number(part.high)}));
+  return axes;
+}
+
 void add_starts(const RunView& run, Json& json) {
   Json starts = Json::array();
   Json restarts = Json::array();
   for (const RunStart& start : run.info.starts) {
-    if (!starts.empty()) restarts.push_back(start.step);
+    if (run.is_restart(starts.size())) restarts.push_back(start.step);
     starts.push_back({{"time", start.time},
                       {"step", start.step},
                       {"command_line", start.command_line},
@@ -107,6 +171,7 @@ void add_starts(const RunView& run, Json& json) {
       starts.empty() && summary && summary->resumed_from_step > 0) {
     restarts.push_back(summary->resumed_from_step);
   }
+  json["failures"] = describe_setbacks(run.setbacks, run.last_write());
   json["starts"] = starts;
   json["restarts"] = restarts;
 }
@@ -124,6 +189,9 @@ Json describe_run(const RunView& run, std::size_t most_points) {
                {"options", Json::object()},
                {"curves", describe_curves(run.curves, most)},
                {"system", describe_curves(line.curves, most)},
+               {"best", describe_best(run)},
+               {"axes", describe_axes(run, line)},
+               {"media", Json::array()},
                {"restart_seconds", line.restarts},
                {"shares", describe_shares(line)},
                {"classes", Json::array()}};

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "run/files/layout.h"
+#include "run/loggers/provenance.h"
 
 namespace lockstep {
 namespace {
@@ -21,6 +22,8 @@ std::span<const SystemSample> since_newest_start(const RunView& run) {
 }
 
 }  // namespace
+
+double RunView::last_write() const { return unix_seconds() - state.silent_seconds; }
 
 std::int64_t RunView::step() const {
   // A failure that no rank lived to report has a summary with step 0.
@@ -41,6 +44,19 @@ std::optional<std::int64_t> RunView::total_steps() const {
 std::optional<int> RunView::world_size() const {
   if (!info.starts.empty()) return info.starts.back().world_size;
   return state.summary ? std::optional(state.summary->world_size) : std::nullopt;
+}
+
+bool RunView::is_restart(std::size_t start) const {
+  const std::vector<RunStart>& starts = info.starts;
+  if (start == 0 || !starts[start].follows_end) return start > 0;
+  return starts[start].step != (start + 1 < starts.size() ? starts[start + 1].step : step());
+}
+
+std::int64_t RunView::restarts() const {
+  std::int64_t count = 0;
+  for (std::size_t start = 0; start < info.starts.size(); ++start)
+    count += is_restart(start) ? 1 : 0;
+  return count;
 }
 
 std::map<std::string, double> RunView::metrics() const {
@@ -89,6 +105,7 @@ RunView view_run(const Path& run_dir) {
   attempt([&] { run.info = read_run_info(run_dir).value_or(RunInfo{}); });
   attempt([&] { run.curves = read_curves(run_dir); });
   attempt([&] { run.samples = read_system_samples(run_dir); });
+  attempt([&] { run.setbacks = read_setbacks(run_dir); });
   if (run.info.options.empty()) run.info.options = read_hparams(run_dir);
   if (run.info.name.empty()) run.info.name = directory_name(run_dir);
   if (std::error_code absent;

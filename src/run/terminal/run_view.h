@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "run/files/failures.h"
 #include "run/files/run_info.h"
 #include "run/files/run_state.h"
 #include "run/report/curve.h"
@@ -18,11 +19,17 @@ struct RunView {
   RunInfo info{};
   Curves curves{};
   std::vector<SystemSample> samples{};
+  std::vector<Setback> setbacks{};
   std::vector<std::string> problems{};  ///< One for each file that could not be read.
 
+  /// Unix seconds.
+  [[nodiscard]] double last_write() const;
   [[nodiscard]] std::int64_t step() const;
   [[nodiscard]] std::optional<std::int64_t> total_steps() const;
   [[nodiscard]] std::optional<int> world_size() const;
+  /// Of `info.starts`: neither the first, nor a repeat of the finished run, which took no step.
+  [[nodiscard]] bool is_restart(std::size_t start) const;
+  [[nodiscard]] std::int64_t restarts() const;
   /// The last value of each.
   [[nodiscard]] std::map<std::string, double> metrics() const;
   /// The summary's, or else the latest.
@@ -37,6 +44,8 @@ struct RunView {
 /// What `lockstep status` prints, with no newline at its end.
 [[nodiscard]] std::string format_status(const RunView& run);
 [[nodiscard]] std::string format_status_json(const RunView& run);
+/// A table of several runs, a line each.
+[[nodiscard]] std::string format_run_list(const std::vector<RunView>& runs);
 /// The status, and in a few words how it is known.
 [[nodiscard]] std::string describe_state(const RunState& state);
 

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
@@ -28,13 +30,13 @@ std::string describe_steps(const RunView& run) {
   return fmt::format("{} of {} ({:.0f}%)", run.step(), *total, std::floor(100 * done));
 }
 
-std::string describe_start(const RunInfo& info) {
-  const RunStart& start = info.starts.back();
+std::string describe_start(const RunView& run) {
+  const RunStart& start = run.info.starts.back();
   std::string text =
       fmt::format("{}, from step {}, with {} on {}", ago(unix_seconds() - start.time), start.step,
                   count_of(start.world_size, "rank"), join(start.hosts, ", "));
   if (!start.job_id.empty()) text += ", as job " + start.job_id;
-  if (info.starts.size() > 1) text += "; " + count_of(std::ssize(info.starts) - 1, "restart");
+  if (run.restarts() > 0) text += "; " + count_of(run.restarts(), "restart");
   return text;
 }
 
@@ -69,7 +71,10 @@ std::string format_status(const RunView& run) {
   add("step", describe_steps(run));
   if (const auto left = run.seconds_left()) add("time left", format_duration(*left));
   if (const auto rate = run.samples_per_second()) add("speed", format_rate(*rate));
-  if (!run.info.starts.empty()) add("started", describe_start(run.info));
+  if (!run.info.starts.empty()) add("started", describe_start(run));
+  label = "failures";
+  for (const std::string& line : describe_setbacks(run.setbacks, run.last_write()))
+    add(std::exchange(label, ""), line);
   label = "metrics";
   for (const auto& [name, value] : run.metrics()) {
     add(std::exchange(label, ""), name + " " + format_value(value));
@@ -77,10 +82,37 @@ std::string format_status(const RunView& run) {
   return join(lines, "\n");
 }
 
+std::string format_run_list(const std::vector<RunView>& runs) {
+  using Row = std::array<std::string, 5>;
+  std::vector<Row> rows{{"run", "status", "step", "last wrote", "metrics"}};
+  for (const RunView& run : runs) {
+    constexpr std::size_t kMostMetrics = 3;
+    std::vector<std::string> metrics;
+    for (const auto& [name, value] : run.metrics())
+      metrics.push_back(name + " " + format_value(value));
+    std::ranges::stable_partition(metrics, [](const std::string& text) {
+      return text.starts_with("val") || text.starts_with("test");
+    });
+    metrics.resize(std::min(metrics.size(), kMostMetrics));
+    rows.push_back({printable(run.directory.string()), run.state.status, describe_steps(run),
+                    ago(run.state.silent_seconds), printable(join(metrics, ", "))});
+  }
+  std::vector<std::string> lines(rows.size());
+  for (std::size_t column = 0; column < Row().size(); ++column) {
+    std::size_t width = 0;
+    for (const Row& row : rows) width = std::max(width, row.at(column).size());
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      lines[i] += fmt::format("{:<{}}", rows[i].at(column), width + 2);
+  }
+  for (std::string& line : lines) line.erase(line.find_last_not_of(' ') + 1);
+  return join(lines, "\n");
+}
+
 std::string format_status_json(const RunView& run) {
   const auto& summary = run.state.summary;
   return json_line({
       {"name", run.info.name},
+      {"directory", run.directory.string()},
       {"status", run.state.status},
       {"alive", run.state.alive},
       {"error", summary && !summary->error.empty() ? Json(summary->error) : Json()},
@@ -90,7 +122,9 @@ std::string format_status_json(const RunView& run) {
       {"seconds_since_write", run.state.silent_seconds},
       {"samples_per_second", or_null(run.samples_per_second())},
       {"world_size", or_null(run.world_size())},
-      {"restarts", std::max<std::size_t>(run.info.starts.size(), 1) - 1},
+      {"restarts", run.restarts()},
+      {"failures", run.setbacks.size()},
+      {"useful_share", useful_share(run.setbacks, run.last_write())},
       {"metrics", run.metrics()},
   });
 }

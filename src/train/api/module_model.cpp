@@ -3,6 +3,7 @@
 #include <c10/util/Type.h>
 #include <fmt/format.h>
 #include <lockstep/callbacks.h>
+#include <lockstep/error.h>
 #include <lockstep/module.h>
 
 #include <array>
@@ -183,9 +184,16 @@ at::Tensor ModuleModel::evaluation_step(Stage stage, MicroBatch& micro, int sour
 }
 
 OptimizerConfig ModuleModel::configure_optimizers() {
-  std::vector<Optimization> manual = module_.configure_manual_optimizers();
-  if (manual.empty()) return {.optimizers = {module_.configure_optimizers()}};
-  return {.optimizers = std::move(manual), .is_manual = true};
+  const std::vector<Optimization> manual = module_.configure_manual_optimizers();
+  OptimizerConfig config{.optimizers = manual, .is_manual = !manual.empty()};
+  if (manual.empty()) config.optimizers = {module_.configure_optimizers()};
+  for (const auto& callback : callbacks_) {
+    const auto* const averaging = dynamic_cast<const WeightAveraging*>(callback.get());
+    if (averaging == nullptr) continue;
+    if (config.averaging) throw UsageError("there are two WeightAveraging callbacks", "keep one");
+    config.averaging = averaging->options();
+  }
+  return config;
 }
 
 void ModuleModel::call(Hook hook) {

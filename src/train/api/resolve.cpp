@@ -4,9 +4,11 @@
 #include <lockstep/error.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/direction.h"
 #include "base/text.h"
+#include "cluster/elastic/lease.h"
 #include "options/values.h"
 
 namespace lockstep {
@@ -45,13 +47,23 @@ StepPlan resolve_step(const TrainerOptions& options) {
   return plan;
 }
 
+bool overfits(const TrainerOptions& options) {
+  return std::visit([](auto limit) { return limit > 0; }, options.overfit_batches);
+}
+
+/// --overfit-batches stands for the limits of training and validation, unless they are set.
+BatchLimit limit_under_overfit(const TrainerOptions& options, const BatchLimit& own) {
+  return overfits(options) && own == BatchLimit(1.0) ? options.overfit_batches : own;
+}
+
 Limits resolve_limits(const TrainerOptions& options) {
   const bool has_limit = options.max_epochs || options.max_steps;
   return {.max_epochs = has_limit ? bound(options.max_epochs) : kDefaultEpochs,
           .max_steps = bound(options.max_steps),
           .min_epochs = options.min_epochs,
           .min_steps = options.min_steps,
-          .train_batches = options.limit_train_batches,
+          .train_batches = limit_under_overfit(options, options.limit_train_batches),
+          .drops_last = options.drop_last,
           .val_check_interval = options.val_check_interval,
           .check_val_every_n_epoch = options.check_val_every_n_epoch,
           .checkpoint_every_n_steps = options.checkpoint_every_n_steps,
@@ -106,7 +118,8 @@ RuntimeOptions resolve_runtime(const TrainerOptions& options) {
                      .num_nodes = options.num_nodes,
                      .launcher = options.launcher,
                      .backend = options.backend,
-                     .max_restarts = options.max_restarts},
+                     .max_restarts = options.max_restarts,
+                     .min_nodes = options.min_nodes},
           .threads = options.threads,
           .deterministic = options.deterministic,
           .saves_memory = strategy_named(options.strategy).shards != Shards::kNothing,
@@ -131,8 +144,9 @@ BatchRequest resolve_batches(const TrainerOptions& options) {
 
 CheckpointPlan resolve_checkpoints(const TrainerOptions& options) {
   const std::string monitor = options.monitor.empty() ? "val_loss" : options.monitor;
+  const std::optional<double>& minutes = options.checkpoint_every_n_minutes;
   return {.enabled = options.enable_checkpointing,
-          .interval = Seconds(60 * options.checkpoint_every_n_minutes),
+          .interval = minutes ? std::optional(Seconds(60 * *minutes)) : std::nullopt,
           .retention = {options.keep_last, options.save_top_k,
                         higher_is_better(monitor, options.monitor_mode, "--monitor-mode"), monitor},
           .needs_monitor = !options.monitor.empty()};
@@ -141,22 +155,26 @@ CheckpointPlan resolve_checkpoints(const TrainerOptions& options) {
 EvaluationPlan resolve_evaluation(const TrainerOptions& options, int cpus, bool on_gpu) {
   return {.precision = resolve_precision(options),
           .loaders = resolve_loaders(options, cpus, on_gpu),
-          .validation_batches = options.limit_val_batches,
+          .validation_batches = limit_under_overfit(options, options.limit_val_batches),
           .test_batches = options.limit_test_batches,
           .prediction_batches = options.limit_predict_batches,
           .sanity_batches = options.num_sanity_val_steps};
 }
 
 FitPlan resolve_fit(const TrainerOptions& options, int cpus, bool on_gpu) {
-  FitPlan plan{.limits = resolve_limits(options),
-               .batches = resolve_batches(options),
-               .shuffle = options.shuffle,
-               .loaders = resolve_loaders(options, cpus, on_gpu),
-               .step = resolve_step(options),
-               .checkpoints = resolve_checkpoints(options),
-               .log_every_n_steps = options.log_every_n_steps,
-               .shows_summary = options.enable_model_summary,
-               .profiling = resolve_profiling(options)};
+  FitPlan plan{
+      .limits = resolve_limits(options),
+      .batches = resolve_batches(options),
+      .shuffle = options.shuffle,
+      .repeats_order = overfits(options),
+      .loaders = resolve_loaders(options, cpus, on_gpu),
+      .step = resolve_step(options),
+      .checkpoints = resolve_checkpoints(options),
+      .log_every_n_steps = options.log_every_n_steps,
+      .logs_short_runs_whole = options.log_every_n_steps == TrainerOptions{}.log_every_n_steps,
+      .shows_summary = options.enable_model_summary,
+      .is_elastic = std::getenv(kLeaseVariable) != nullptr,
+      .profiling = resolve_profiling(options)};
   for (const std::string& name : split(options.accept_change, ',')) {
     plan.accepted_changes.insert(options::canonical_name(std::string(trim(name))));
   }

@@ -209,6 +209,16 @@ void TrainerCall::hide_from_progress(const std::string& metric) const {
   if (state_.progress) state_.progress->hide(metric);
 }
 
+void TrainerCall::log_media(const std::string& name, bool is_image,
+                            const std::function<std::string()>& encode) {
+  RunDirectory& run = state_.setup.run;
+  if (!run.writes() || is_sanity_checking()) return;
+  const std::int64_t step = recorder().step_or(state_.position.step);
+  const auto latest = media_steps_.try_emplace({name, is_image}, -1).first;
+  if (std::exchange(latest->second, step) == step) return;
+  run.record({.name = name, .step = step, .is_image = is_image}, encode());
+}
+
 at::Tensor TrainerCall::gather_batch(const at::Tensor& rows) {
   if (options_.deterministic && strategy_named(options_.strategy).batch_is_a_nodes) {
     throw UsageError(

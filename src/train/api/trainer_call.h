@@ -35,6 +35,9 @@ class TrainerCall {
   [[nodiscard]] FitControls* controls() const { return model_.controls(); }
   [[nodiscard]] Recorder& recorder() const { return state_.log.recorder(); }
   void hide_from_progress(const std::string& metric) const;
+  /// Calls `encode` only if this is the one to be kept.
+  void log_media(const std::string& name, bool is_image,
+                 const std::function<std::string()>& encode);
   [[nodiscard]] at::Tensor gather_batch(const at::Tensor& rows);
   [[nodiscard]] bool is_sanity_checking() const { return evaluator_.is_sanity_checking(); }
   /// An exception is on its way out, and the other ranks may be anywhere.
@@ -58,7 +61,8 @@ class TrainerCall {
   ModuleModel model_;
   HookRunner hooks_;
   Evaluator evaluator_;
-  std::optional<BatchGather> batch_gather_;  // Under dp and ddp2.
+  std::optional<BatchGather> batch_gather_;                           // Under dp and ddp2.
+  std::map<std::pair<std::string, bool>, std::int64_t> media_steps_;  // The latest of each.
   bool has_failed_ = false;
 };
 

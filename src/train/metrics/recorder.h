@@ -29,6 +29,10 @@ class Recorder {
   void set_scope(Scope scope) { scope_ = scope; }
   /// The number that the step under way will have when it is finished.
   void set_step(std::int64_t step) { step_ = step; }
+  /// That number in a step and its hooks, and else `finished`.
+  [[nodiscard]] std::int64_t step_or(std::int64_t finished) const {
+    return scope_ == Scope::kTrainingStep ? step_ : finished;
+  }
   /// The samples that a step is looking at, or null, and their source. The metrics of
   /// `one_of_several` sources get a suffix.
   void set_batch(const std::vector<std::int64_t>* indices, int source = 0,

@@ -136,10 +136,12 @@ Checkpoint Checkpointer::stage(const Snapshot& snapshot) {
   return checkpoint;
 }
 
-void Checkpointer::save(const Snapshot& snapshot, std::optional<double> score, bool for_requeue) {
+void Checkpointer::save(const Snapshot& snapshot, std::optional<double> score, bool for_requeue,
+                        bool is_interim) {
   if (!store_) return;
   Checkpoint checkpoint = stage(snapshot);
   checkpoint.for_requeue = for_requeue;
+  checkpoint.is_interim = is_interim;
   checkpoint.monitor = monitor_;
   checkpoint.score = score;
   auto before_commit = [model = checkpoint.files["model"], names = trainable_names(model_),

@@ -32,10 +32,15 @@ class Checkpointer {
   void rank_again();
 
   // On rank 0, these copy the snapshot and write it: in the background, or else at once.
-  void save(const Snapshot& snapshot, std::optional<double> score, bool for_requeue);
+  void save(const Snapshot& snapshot, std::optional<double> score, bool for_requeue,
+            bool is_interim);
   void save_as(const Snapshot& snapshot, const Path& directory);
   /// Returns when no save is under way, so that two snapshots never need memory at once.
   void finish_writing();
+  /// As in CheckpointStore.
+  [[nodiscard]] double background_seconds() const {
+    return store_ ? store_->background_seconds() : 0;
+  }
   /// Throws if a save has failed. Takes nanoseconds.
   void check();
   /// Collective. Returns when the last save is durable.

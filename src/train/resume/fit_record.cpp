@@ -123,6 +123,17 @@ RunRecord describe_fit(const Rank& rank, const Model& model, const FitPlan& plan
     fixed["the micro-batch size"] = std::to_string(batching.micro);
     fixed["the number of threads"] = std::to_string(rank.threads);
   }
+  // A guest saves nothing only in fits of no account, such as the Tuner's.
+  const bool can_go_on =
+      plan.checkpoints.enabled ? inputs.train.front()->size().has_value() : model.is_guest();
+  if (plan.is_elastic && !can_go_on) {
+    throw UsageError(
+        fmt::format(
+            "this job may lose nodes, but its run could not go on with other ranks, since {}",
+            plan.checkpoints.enabled ? "each rank reads a stream of its own"
+                                     : "it saves no checkpoints"),
+        "train on a dataset with checkpoints, or on a fixed number of nodes");
+  }
   if (!inputs.train.front()->size()) {
     fixed["the number of ranks reading the stream"] = std::to_string(rank.group.size());
   }

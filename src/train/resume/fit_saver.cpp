@@ -2,6 +2,7 @@
 
 #include "cluster/link/typed_collectives.h"
 #include "train/resume/model_state.h"
+#include "train/resume/save_pace.h"
 #include "train/resume/tensor_io.h"
 #include "train/step/optimizer_set.h"
 
@@ -17,6 +18,14 @@ NamedTensors copy_all_to_host(NamedTensors tensors) {
   return tensors;
 }
 
+double weight_bytes_of(const Model& model) {
+  double bytes = 0;
+  for (const auto& entry : model.named_parameters()) {
+    bytes += static_cast<double>(entry.second.numel() * entry.second.element_size());
+  }
+  return bytes;
+}
+
 }  // namespace
 
 FitSaver::FitSaver(const StepParts& parts, CheckpointPlan plan, Checkpointer& checkpoints,
@@ -26,16 +35,27 @@ FitSaver::FitSaver(const StepParts& parts, CheckpointPlan plan, Checkpointer& ch
       checkpoints_(checkpoints),
       optimizers_(optimizers),
       requests_(requests),
-      probes_(std::move(probes)) {}
+      probes_(std::move(probes)),
+      stall_(likely_cost_of_saving(weight_bytes_of(parts.model))) {}
 
 void FitSaver::save_if_due(const Decision& decision, bool scheduled, std::optional<double> score) {
   checkpoints_.check();
   const bool routine =
       scheduled || decision.interruption || (score && plan_.retention.keep_best != 0);
-  save(decision, decision.save || (routine && plan_.enabled), score);
-  if (plan_.enabled && plan_.interval > Seconds(0) && parts_.rank.is_main() &&
-      Clock::now() - last_save_ >= plan_.interval) {
-    requests_.save({});  // One clock decides, and the control block tells the others.
+  const bool is_asked_for = decision.save || (routine && plan_.enabled);
+  save(decision, is_asked_for || decision.save_interim, score, !is_asked_for);
+  if (plan_.enabled && parts_.rank.is_main()) watch_clock();
+}
+
+// One clock decides, and the control block tells the others.
+void FitSaver::watch_clock() {
+  const Seconds waited = Clock::now() - last_save_;
+  if (!plan_.interval) {
+    // The writing takes a processor from training, if that uses them all.
+    const Seconds cost = stall_ + Seconds(checkpoints_.background_seconds());
+    if (waited >= interval_for(cost)) requests_.save_interim();
+  } else if (*plan_.interval > Seconds(0) && waited >= *plan_.interval) {
+    requests_.save({});
   }
 }
 
@@ -67,14 +87,16 @@ bool FitSaver::undo_if_interrupted(const std::function<bool()>& validate) {
   return false;
 }
 
-void FitSaver::save(const Decision& decision, bool in_run, std::optional<double> score) {
+void FitSaver::save(const Decision& decision, bool in_run, std::optional<double> score,
+                    bool is_interim) {
   if (!in_run && decision.save_as.empty()) return;
   const auto began = Clock::now();
   const Snapshot snapshot = capture();
   for (const std::string& directory : decision.save_as) checkpoints_.save_as(snapshot, directory);
   if (in_run) {
-    checkpoints_.save(snapshot, score, decision.interruption.requeue);
+    checkpoints_.save(snapshot, score, decision.interruption.requeue, is_interim);
     last_save_ = began;
+    stall_ = Clock::now() - began;
   }
   probes_.on_saved(Clock::now() - began);
 }

@@ -36,8 +36,10 @@ class FitSaver {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void save(const Decision& decision, bool in_run, std::optional<double> score);
+  void save(const Decision& decision, bool in_run, std::optional<double> score,
+            bool is_interim = false);
   [[nodiscard]] Snapshot capture();
+  void watch_clock();
 
   StepParts parts_;
   CheckpointPlan plan_;
@@ -46,6 +48,7 @@ class FitSaver {
   Requests& requests_;
   Probes probes_;
   std::optional<NamedTensors> state_before_validation_;
+  Seconds stall_;  // How long the last save held training up.
   Clock::time_point last_save_ = Clock::now();
 };
 

@@ -40,6 +40,7 @@ std::string options_fingerprint(const Settings& settings) {
                                                  "launcher",
                                                  "logger",
                                                  "max-time",
+                                                 "min-nodes",
                                                  "num-nodes",
                                                  "num-workers",
                                                  "prefetch-factor",

@@ -13,6 +13,7 @@ struct Decision {
   Interruption interruption;
   bool finish_early = false;
   bool save = false;
+  bool save_interim = false;  ///< Only so that a failure loses little.
   std::vector<std::string> save_as;
 
   void add(const Decision& other);
@@ -27,6 +28,7 @@ class Requests {
   void cancel_finish() { wanted_.finish_early = false; }
   /// An empty path means the run's own checkpoints.
   void save(const Path& path);
+  void save_interim();
 
   [[nodiscard]] bool finish_is_pending() const { return wanted_.finish_early; }
   /// Takes nanoseconds.

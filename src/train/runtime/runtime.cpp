@@ -13,6 +13,7 @@
 #include "base/last_words.h"
 #include "base/os/bounded.h"
 #include "base/text.h"
+#include "cluster/elastic/lease.h"
 #include "cluster/link/typed_collectives.h"
 #include "cluster/rendezvous/job_credentials.h"
 #include "cluster/supervisor/crash.h"
@@ -23,6 +24,7 @@
 #include "engine/comm/engines.h"
 #include "engine/kernels/kernels.h"
 #include "run/directory/run_directory.h"
+#include "run/files/lock_state.h"
 #include "train/runtime/job_identity.h"
 #include "train/runtime/placement.h"
 #include "train/runtime/process_tuning.h"
@@ -77,6 +79,23 @@ void check_layout(const JobLink& link, const LaunchRequest& options) {
   }
 }
 
+/// Collective. Any rank may be the next rank 0, and must then find the checkpoints.
+void check_seen_by_all(JobLink& link, const Path& run_dir) {
+  const std::string holder = link.broadcast(kStartUp, look_at_lock(run_dir).holder);
+  for (int tries = 0; look_at_lock(run_dir).holder != holder; ++tries) {
+    if (tries == 50) {
+      throw UsageError(
+          fmt::format("this job may lose nodes, but {} does not see rank 0's run directory {}",
+                      link.self().host, run_dir.string()),
+          "give a --run-dir on a file system that all nodes share");
+    }
+    std::error_code absent;  // Opening the directory makes NFS forget what it has cached.
+    const std::filesystem::directory_iterator refresh(run_dir, absent);
+    link.note_progress();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Runtime> Runtime::start(const RuntimeOptions& options, Host host,
@@ -122,7 +141,8 @@ Runtime::Runtime(LaunchPlan plan, const Placement& placement, const RuntimeOptio
     throw;
   }
   try {  // From here on, the other ranks must hear of a failure while this object still exists.
-    if (!plan_.supervised) check_layout(*link_, options.launch);
+    if (!plan_.supervised && !host_.env.contains(kLeaseVariable))
+      check_layout(*link_, options.launch);
     sharing_ = decide_values_by_node(*link_, kStartUp, encode_affinity(grant_), share_cpus);
     device_ = placement.take_device(*link_);
     generators_ = GlobalGenerators(device_, host_.also_seed);
@@ -228,11 +248,17 @@ Path Runtime::choose_run_directory(const Path& requested) {
 RunDirectory& Runtime::open_run_directory(const Path& root) {
   std::unique_ptr<RunDirectory>& run = run_directories_[root.lexically_normal() / ""];
   if (!run) {
-    run = std::make_unique<RunDirectory>(root, link_->rank(), link_->world_size(), [] {
+    const auto is_stopping = [] {
       const PendingSignals signals = pending_signals();
       return signals.stop != 0 || signals.requeue != 0;
-    });
+    };
+    Succession succession{.last_failure = variable(host_.env, kLastFailureVariable)};
+    const Path lease = variable(host_.env, kLeaseVariable);
+    if (!lease.empty()) succession.check_lease = [lease] { check_lease(lease); };
+    run = std::make_unique<RunDirectory>(root, link_->rank(), link_->world_size(), is_stopping,
+                                         std::move(succession));
     link_->barrier(kStartUp);  // No rank touches the logs of a job that holds the lock.
+    if (!lease.empty() && !root.empty()) check_seen_by_all(*link_, root);
     run->open_log();
     console::record(fmt::format("interface {} ({}); {}: {}", interface_.name, interface_.address,
                                 count_of(cpus_.threads, "thread"), cpus_.reason));
@@ -244,6 +270,10 @@ RunDirectory& Runtime::open_run_directory(const Path& root) {
 
 void Runtime::stop(const Interruption& interruption, bool worthwhile, std::string message) {
   link_->set_place(0, "stopping", false);
+  if (const Path lease = variable(host_.env, kLeaseVariable);
+      !lease.empty() && is_regrouping(lease)) {
+    message += "; a node joins or leaves";
+  }
   const bool requeue =
       interruption.requeue && may_requeue_ && plan_.job && !plan_.job->requeue_id.empty();
   if (requeue && !worthwhile) {

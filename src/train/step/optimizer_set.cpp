@@ -19,6 +19,9 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kLayout = "layout/";
+constexpr const char* kAverageCount = "average/count";
+/// In the optimizer's file: what training goes on with, where the model's file has averages.
+constexpr const char* kUnaveraged = "unaveraged/";
 
 using TorchOptimizer = std::shared_ptr<torch::optim::Optimizer>;
 
@@ -148,6 +151,11 @@ void OptimizerSet::lay_out() {
   }
   agreement_ = std::make_unique<WeightAgreement>(NamedTensors(listed_.begin(), listed_.end()),
                                                  group_, shards());
+  if (config_.averaging) {
+    std::vector<FlatParameters*> flat;
+    for (DistributedOptimizer& optimizer : optimizers_) flat.push_back(&optimizer.parameters());
+    average_.emplace(*config_.averaging, flat, model_, group_);
+  }
   ++layouts_;
 }
 
@@ -218,9 +226,12 @@ void OptimizerSet::lay_out_again() {
   if (was_divided) shards_->make_whole();
   std::vector<DistributedOptimizer::Legacy> legacies;
   for (DistributedOptimizer& optimizer : optimizers_) legacies.push_back(optimizer.bequeath());
+  const std::int64_t averaged = average_ ? average_->count() : 0;
+  const NamedTensors average = average_ ? average_->gather(true) : NamedTensors{};
   shards_.reset();
   optimizers_.clear();
   lay_out();
+  if (average_) average_->assign(average, averaged);
   for (std::size_t i = 0; i < legacies.size(); ++i) optimizers_[i].inherit(std::move(legacies[i]));
   if (was_divided && shards_) shards_->divide();
   set_rates(parts_.position);
@@ -239,7 +250,19 @@ void OptimizerSet::set_rates(const Position& position) {
   for (std::size_t i = 0; i < schedulers_.size(); ++i) {
     optimizers_[i].algorithm()->set_rate_factor(
         schedulers_[i].factor(position.step, position.epoch));
+    if (const auto momentum = schedulers_[i].momentum(position.step))
+      optimizers_[i].algorithm()->set_momentum(*momentum);
   }
+}
+
+void OptimizerSet::add_to_average(const Position& position) {
+  if (average_) average_->add_if_due(position);
+}
+
+void OptimizerSet::swap_average() {
+  if (!average_) return;
+  if (shards_) shards_->after_micro_batch();
+  average_->swap();
 }
 
 std::vector<double> OptimizerSet::learning_rates() const {
@@ -258,17 +281,16 @@ void OptimizerSet::observe(
 void OptimizerSet::explain_schedules(std::optional<std::int64_t> before,
                                      std::optional<std::int64_t> now) const {
   for (const Scheduler& scheduler : schedulers_) {
-    const CosineSchedule* const cosine = scheduler.cosine();
-    if (cosine == nullptr || !now) continue;
-    if (cosine->total_steps && *cosine->total_steps < *now) {
-      console::warn(
-          fmt::format("the cosine schedule has a fixed length, and stays at its final "
-                      "rate from step {} of {}",
-                      *cosine->total_steps, *now));
-    } else if (!cosine->total_steps && before && *before != *now) {
-      console::info(fmt::format(
-          "the cosine schedule is laid over the run's new length of {} steps; it was {}", *now,
-          *before));
+    const auto span = scheduler.span();
+    if (!span || !now) continue;
+    if (span->total_steps && *span->total_steps < *now) {
+      console::warn(fmt::format(
+          "the {} schedule has a fixed length, and stays at its final rate from step {} of {}",
+          span->kind, *span->total_steps, *now));
+    } else if (!span->total_steps && before && *before != *now) {
+      console::info(
+          fmt::format("the {} schedule is laid over the run's new length of {} steps; it was {}",
+                      span->kind, *now, *before));
     }
   }
 }
@@ -286,6 +308,7 @@ void OptimizerSet::describe(FixedSettings& fixed) const {
   fixed["the optimizer"] = (is_manual_ ? "manual: " : "") + join(kinds, "; ");
   if (!options.empty()) fixed["the optimizer (its options)"] = options;
   fixed["the schedule"] = join(schedules, "; ");
+  fixed["the weight averaging"] = describe_averaging(config_.averaging);
 }
 
 std::string OptimizerSet::prefix_of(std::size_t index) const {
@@ -313,12 +336,30 @@ void OptimizerSet::save(Snapshot& snapshot) {
       add_with_prefix(snapshot.state, "scaler/" + prefix_of(i), scaler->save().tensors());
     }
   }
-  if (!is_sharded_ || group_.rank() != 0) return;
-  // What was gathered is a copy already, and too large to be copied once more.
-  for (auto& [name, tensor] : snapshot.model) {
-    tensor = gathered[name].is_same(tensor) ? copy_to_host(tensor) : gathered[name];
+  NamedTensors others = average_ ? average_->gather(group_.rank() == 0) : NamedTensors{};
+  if (group_.rank() != 0) return;
+  if (is_sharded_) {  // What was gathered is a copy already, and too large to be copied once more.
+    for (auto& [name, tensor] : snapshot.model) {
+      tensor = gathered[name].is_same(tensor) ? copy_to_host(tensor) : gathered[name];
+    }
+    snapshot.has_own_weights = true;
   }
-  snapshot.has_own_weights = true;
+  if (!average_ || average_->count() == 0) return;
+  for (auto& [name, other] : others) {
+    if (!average_->is_swapped()) std::swap(other, snapshot.model[name]);
+    snapshot.optimizer[kUnaveraged + name] = other;
+  }
+  State count;
+  count.set(kAverageCount, average_->count());
+  add_with_prefix(snapshot.state, "", count.tensors());
+}
+
+void OptimizerSet::load_average(const Snapshot& snapshot) {
+  const State state(snapshot.state);
+  if (!state.contains(kAverageCount)) return;
+  if (average_) average_->assign(snapshot.model, state.integer(kAverageCount));
+  assign_state(state_of(model_), broadcast_tensors(group_, "reading a checkpoint",
+                                                   with_prefix(snapshot.optimizer, kUnaveraged)));
 }
 
 // Where a parameter lies can change how its gradients round.
@@ -337,7 +378,10 @@ void OptimizerSet::load(const Snapshot& snapshot) {
     lay_out_as(split(layout.text("trained"), '\n'));
   }
   NamedTensors for_all = model_.is_guest() ? NamedTensors{} : snapshot.optimizer;
-  if (is_sharded_) std::erase_if(for_all, [](const auto& entry) { return entry.second.dim() > 0; });
+  load_average(snapshot);
+  std::erase_if(for_all, [&](const auto& entry) {
+    return (is_sharded_ && entry.second.dim() > 0) || entry.first.starts_with(kUnaveraged);
+  });
   for_all = broadcast_tensors(group_, "reading a checkpoint", for_all);
   const NamedTensors& optimizer = group_.rank() == 0 ? snapshot.optimizer : for_all;
   const c10::NoGradGuard no_grad;

@@ -8,6 +8,7 @@
 #include "train/resume/snapshot.h"
 #include "train/step/distributed_optimizer.h"
 #include "train/step/parameter_shards.h"
+#include "train/step/weight_average.h"
 #include "train/sync/weight_agreement.h"
 
 namespace lockstep {
@@ -37,7 +38,11 @@ class OptimizerSet {
   void set_rates(const Position& position);
   [[nodiscard]] std::vector<double> learning_rates() const;
   void observe(const std::function<std::optional<double>(const std::string&)>& measured);
-  /// Says what becomes of a cosine in a run whose length was `before` and is `now`.
+  /// After each step.
+  void add_to_average(const Position& position);
+  /// Collective. Gives the model its averaged weights, if there are any, or takes them back.
+  void swap_average();
+  /// Says what becomes of a schedule in a run whose length was `before` and is `now`.
   void explain_schedules(std::optional<std::int64_t> before, std::optional<std::int64_t> now) const;
 
   /// Adds their settings, which a resume must not change.
@@ -56,6 +61,7 @@ class OptimizerSet {
   void add_guest_optimizer(const Layout& layout);
   void add_optimizers(const Layout& layout);
   void lay_out_again();
+  void load_average(const Snapshot& snapshot);
   void lay_out_as(const std::vector<std::string>& trained);
 
   StepParts parts_;
@@ -75,6 +81,7 @@ class OptimizerSet {
   std::vector<Scheduler> schedulers_;
   std::optional<ParameterShards> shards_;
   std::unique_ptr<WeightAgreement> agreement_;
+  std::optional<WeightAverage> average_;
 };
 
 }  // namespace lockstep

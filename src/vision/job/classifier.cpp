@@ -7,6 +7,7 @@
 #include "base/console.h"
 #include "run/files/layout.h"
 #include "vision/job/class_report.h"
+#include "vision/models/timm.h"
 
 namespace lockstep::vision {
 namespace {
@@ -19,12 +20,13 @@ at::Tensor per_channel(const std::array<double, 3>& values, const at::Tensor& im
 
 }  // namespace
 
-Classifier::Classifier(ModelCard card, const Path& script, at::Device device, double drop_prob)
-    : card_(std::move(card)) {
+Classifier::Classifier(ModelCard card, const NetworkOptions& options) : card_(std::move(card)) {
   if (card_.architecture == kTorchScript) {
-    forward_ = add_torchscript(*this, card_, script, device);
+    forward_ = add_torchscript(*this, card_, options.script, options.device);
+  } else if (is_timm(card_.architecture)) {
+    forward_ = timm().add_network(*this, card_, options);
   } else if (card_.architecture == "mlp" || card_.architecture == "cnn") {
-    forward_ = add_small_network(*this, card_, drop_prob);
+    forward_ = add_small_network(*this, card_, options.drop_prob);
   } else {
     forward_ = add_resnet(*this, card_);
   }
@@ -89,9 +91,20 @@ at::Tensor Classifier::logits(const at::Tensor& images) {
       (images * per_channel({0.299, 0.587, 0.114}, images)).sum(1, true));  // As Pillow's "L".
 }
 
+void Classifier::write_class_reports(const Path& directory, const at::Tensor& outcomes) const {
+  const auto rows = outcomes.accessor<std::int64_t, 2>();
+  std::vector<Outcome> all;
+  all.reserve(rows.size(0));
+  for (std::int64_t i = 0; i < rows.size(0); ++i) all.push_back({rows[i][0], rows[i][1]});
+  const std::vector<std::string>& classes = card_.classes;
+  replace_file(directory / run_file::kClassAccuracy, class_accuracy_csv(classes, all));
+  if (classes.size() <= kMostClassesInMatrix) {
+    replace_file(directory / run_file::kConfusionMatrix, confusion_matrix_csv(classes, all));
+  }
+}
+
 TrainingClassifier::TrainingClassifier(ModelCard card, Options options)
-    : Classifier(std::move(card), options.script, options.device, options.drop_prob),
-      options_(std::move(options)) {
+    : Classifier(std::move(card), options.network), options_(std::move(options)) {
   if (!options_.head_rate) return;
   std::vector<at::Tensor> head = find_head();
   std::erase_if(head, [](const at::Tensor& tensor) { return !tensor.requires_grad(); });
@@ -139,16 +152,7 @@ void TrainingClassifier::on_train_epoch_end() {
 void TrainingClassifier::on_validation_epoch_end() {
   const Path& directory = options_.report_directory;
   if (directory.empty() || !trainer().is_global_zero() || trainer().sanity_checking()) return;
-  const at::Tensor pairs = collected("outcomes");
-  const auto rows = pairs.accessor<std::int64_t, 2>();
-  std::vector<Outcome> outcomes;
-  outcomes.reserve(rows.size(0));
-  for (std::int64_t i = 0; i < rows.size(0); ++i) outcomes.push_back({rows[i][0], rows[i][1]});
-  const std::vector<std::string>& classes = card().classes;
-  replace_file(directory / run_file::kClassAccuracy, class_accuracy_csv(classes, outcomes));
-  if (classes.size() <= kMostClassesInMatrix) {
-    replace_file(directory / run_file::kConfusionMatrix, confusion_matrix_csv(classes, outcomes));
-  }
+  write_class_reports(directory, collected("outcomes"));
 }
 
 }  // namespace lockstep::vision

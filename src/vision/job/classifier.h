@@ -11,9 +11,8 @@ namespace lockstep::vision {
 /// The network that a card describes, with the last steps of its preprocessing.
 class Classifier : public Module {
  public:
-  /// `script` is the file of a TorchScript architecture, which is to run on `device`. Throws
-  /// UsageError.
-  explicit Classifier(ModelCard card, const Path& script, at::Device device, double drop_prob = 0);
+  /// Throws UsageError.
+  Classifier(ModelCard card, const NetworkOptions& options);
 
   [[nodiscard]] const ModelCard& card() const { return card_; }
   [[nodiscard]] Metadata metadata() const override { return to_metadata(card_); }
@@ -27,6 +26,8 @@ class Classifier : public Module {
  protected:
   /// `images` are a named dataset's bytes, or what an ImageDataset made by the card's transform.
   [[nodiscard]] at::Tensor logits(const at::Tensor& images);
+  /// On rank 0. `outcomes` has a row for each sample: its class, and the model's guess.
+  void write_class_reports(const Path& directory, const at::Tensor& outcomes) const;
 
  private:
   [[nodiscard]] at::Tensor from_bytes(const at::Tensor& images) const;
@@ -42,9 +43,7 @@ class TrainingClassifier : public Classifier {
   struct Options {
     Optimization optimization;
     std::optional<double> head_rate;  ///< The last layer's own learning rate.
-    Path script;
-    at::Device device = at::kCPU;
-    double drop_prob = 0;
+    NetworkOptions network;
     bool tutorial_metrics = false;  ///< Also logs epoch_train_loss and the like.
     Path report_directory;          ///< Empty: no reports.
   };

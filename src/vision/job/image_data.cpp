@@ -121,7 +121,8 @@ std::vector<at::Tensor> read_parts(const std::string& name, const Path& data_dir
 
 ImageData open_named_dataset(const Job& job, Trainer* trainer, ModelCard& card) {
   const std::string name = job.dataset.value_or(kSynthetic);
-  if (!is_resnet(card.architecture)) card.drop_normalisation();
+  const bool is_for_photos = is_resnet(card.architecture) || is_timm(card.architecture);
+  if (!is_for_photos) card.drop_normalisation();
   if (name == kSynthetic && !job.is_small()) {
     card.classes = numbered_classes(kClasses);
     card.height = card.width = job.image_size.value_or(card.height);
@@ -132,7 +133,7 @@ ImageData open_named_dataset(const Job& job, Trainer* trainer, ModelCard& card) 
   const auto parts = trainer != nullptr ? trainer->load_once_per_node(read) : read();
   const at::Tensor& train = parts[kTrainPixels];
   card.classes = class_names(name, parts[kClassCount].item<int>());
-  card.channels = is_resnet(card.architecture) ? 3 : train.size(1);
+  card.channels = is_for_photos ? 3 : train.size(1);
   card.height = job.image_size.value_or(train.size(2));
   card.width = job.image_size.value_or(train.size(3));
   return {std::make_shared<TensorDataset>(train, parts[kTrainLabels]),

@@ -22,7 +22,7 @@ namespace {
 class Predictor : public Classifier {
  public:
   Predictor(ModelCard card, const Prediction& job, at::Device device)
-      : Classifier(std::move(card), job.model_file, device), job_(job) {}
+      : Classifier(std::move(card), {job.model.script, device}), job_(job) {}
 
   /// For each image, its best classes and then their values.
   torch::Tensor predict_step(const Batch& batch) override {
@@ -82,21 +82,6 @@ std::string format_rows(const Prediction& job, const ImageList& images, const Mo
   return text;
 }
 
-ModelSource find_usable_model(const Prediction& job) {
-  ModelSource source = find_model(job.model);
-  const bool scripted = source.card.architecture == kTorchScript;
-  if (scripted && job.model_file.empty()) {
-    throw UsageError(job.model + " holds the weights of a TorchScript module, but not its code",
-                     "give the --model-file that it was trained with");
-  }
-  if (!scripted && !job.model_file.empty()) {
-    throw UsageError(
-        fmt::format("{} is a {}, and needs no --model-file", job.model, source.card.architecture),
-        "leave it out");
-  }
-  return source;
-}
-
 /// With a key that the user has added to any row, the file is no longer only ours.
 bool has_only_our_keys(const std::string& lines) {
   return std::ranges::all_of(split(lines, '\n'), [](const std::string& line) {
@@ -132,12 +117,8 @@ void predict(const Prediction& job, const TrainerOptions& options) {
   const auto file = trainer.is_global_zero() ? guard_predictions(job) : std::nullopt;
   const ImageList images = ImageList::from_paths(
       job.images, {.trainer = &trainer, .skip_bad_images = job.skip_bad_images});
-  std::optional<ModelSource> source;
-  if (trainer.is_global_zero()) source = find_usable_model(job);
-  if (source && !source->which.empty())
-    console::info(fmt::format("using {} ({})", source->path.string(), source->which));
-  Predictor model(decode_card(trainer.broadcast(source ? encode_card(source->card) : "")), job,
-                  trainer.device());
+  const auto [card, source] = find_trained_model(job.model, trainer);
+  Predictor model(card, job, trainer.device());
   if (source) load_model(model, *source, Head::kLoad);
 
   ImageDataset dataset(images, model.card().transform(false));

@@ -4,14 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "base/os/files.h"
+#include "vision/job/trained_model.h"
 
 namespace lockstep::vision {
 
 /// The flags of `lockstep predict`. docs/images.md describes them.
 struct Prediction {
-  std::string model;
-  Path model_file;
+  NamedModel model;
   std::vector<Path> images;
   Path output;         ///< Empty: standard output.
   std::string format;  ///< "csv" or "jsonl".

@@ -12,6 +12,7 @@ constexpr double kFastRate = 1e-3;
 constexpr double kGentleRate = 2e-4;
 constexpr double kHeadFactor = 10;
 constexpr std::int64_t kWarmupSteps = 5;
+// On a few hundred photos, half this batch, or crops down to 0.08, cost about 3 points each.
 constexpr std::int64_t kGlobalBatch = 32;
 constexpr double kMinCropArea = 0.5;
 

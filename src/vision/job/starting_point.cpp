@@ -11,6 +11,7 @@
 #include "run/files/layout.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/weights.h"
+#include "vision/models/timm.h"
 
 namespace lockstep::vision {
 namespace {
@@ -73,7 +74,7 @@ void identify_resumed_weights(const Job& job, const TrainerOptions& options,
 }  // namespace
 
 std::optional<ModelSource> find_pretrained(const Job& job) {
-  if (job.pretrained().empty()) return std::nullopt;
+  if (job.pretrained().empty() || job.is_of_timm()) return std::nullopt;  // timm loads its own.
   ModelSource source = find_model(job.pretrained());
   const std::string& found = source.card.architecture;
   if (!is_resnet(found) || job.model_arch.value_or(found) != found) {
@@ -104,6 +105,7 @@ StartingPoint find_starting_point(const Job& job, const TrainerOptions& options,
   if (start.pretrained) start.identity[kPretrainedDigest] = digest_of_weights(*start.pretrained);
   start.card =
       start.pretrained ? start.pretrained->card : card_of_init_weights(options.init_weights);
+  if (!start.card && job.is_of_timm()) start.card = timm().describe(job.model_arch.value_or(""));
   return start;
 }
 

@@ -22,25 +22,23 @@ struct Group {
 };
 
 void add_data(const Group& add, Job& job) {
-  add("dataset", job.dataset, "What to train on. Unset: fashion-mnist, or --train-images")
+  add("dataset", job.dataset, "What to train on, if not --train-images")
       .choices({"fashion-mnist", "mnist", "cifar10", "synthetic"});
   add("data-dir", job.data_dir, "Where its files are; fashion-mnist is found or fetched without");
   add("train-images", job.train_images,
       "A folder with a folder of images for each class. It changes the defaults to those of "
-      "fine-tuning: pretrained resnet18, --augment, a global batch of 32 with --sync-batchnorm, "
-      "milder crops, and adamw with a faster head, warm-up and a cosine. With --learning-rate or "
-      "--momentum and no --optimizer, they are those of Azure ML's image tutorial: 1 epoch, 64 "
-      "images a rank, and sgd");
+      "fine-tuning; with --learning-rate or --momentum and no --optimizer, to those of Azure ML's "
+      "image tutorial, which are 1 epoch of sgd. Add --help to a command to see its own");
   add("valid-images", job.valid_images, "The same, for validation");
   add("valid-fraction", job.valid_fraction, "Or else, the part of each class to validate on")
       .above(0)
       .below(1);
   add("image-size", job.image_size,
-      "The side of the model's input. Unset: a dataset's own; for folders that of --init-weights, "
-      "else 224, or 32 for mlp and cnn")
+      "The side of the model's input. Unset: that of a dataset, of --init-weights or of timm's "
+      "model")
       .at_least(1)
       .at_most(kLargestImageSize);
-  add("augment", job.augment, "Crop and flip --train-images at random. Unset: but for mlp and cnn");
+  add("augment", job.augment, "Crop and flip --train-images at random");
   add("min-crop-area", job.min_crop_area, "The least part of an image that such a crop keeps")
       .above(0)
       .at_most(1);
@@ -55,14 +53,15 @@ void add_data(const Group& add, Job& job) {
 }
 
 void add_model(const Group& add, Job& job) {
-  add("model-arch", job.model_arch, "The network. Unset: mlp, or resnet18 for folders")
+  add("model-arch", job.model_arch, "The network. Those of timm need lockstep's Python package")
       .choices(architectures());
   add("model-arch-pretrained", job.model_arch_pretrained,
-      "A ResNet's first weights: true, false, a name on huggingface.co, or a file. Unset: true for "
-      "folders");
-  add("model-file", job.model_file, "Or else, a TorchScript module to train");
+      "The first weights: true, false, a file or, for a ResNet, a name on huggingface.co");
+  add("model-file", job.model_file,
+      "Or else, a TorchScript module, a form that PyTorch has deprecated");
   add("freeze-backbone", job.freeze_backbone, "Train the last layer alone");
-  add("drop-prob", job.drop_prob, "Dropout after each hidden linear layer of mlp and cnn")
+  add("drop-prob", job.drop_prob,
+      "Dropout after each hidden linear layer of mlp and cnn; timm's drop_rate")
       .at_least(0)
       .below(1);
   add("model-output", job.model_output,
@@ -131,7 +130,7 @@ void resolve_model(Job& job, const TrainerOptions& options) {
             "give true, false, a name or a file");
   const auto truth = options::read_bool(source);
   refuse_if(truth != false && (scripted || job.is_small()),
-            "--model-arch-pretrained is for ResNets, and not for " +
+            "--model-arch-pretrained is for ResNets and timm's models, and not for " +
                 job.model_arch.value_or("--model-file"),
             "leave it out; --init-weights loads any model's weights");
   if (!truth) {
@@ -147,6 +146,7 @@ void resolve_model(Job& job, const TrainerOptions& options) {
 
 std::string Job::pretrained() const {
   const std::string source = model_arch_pretrained.value_or("false");
+  if (source == "true" && is_of_timm()) return model_arch.value_or("");
   if (source == "true") return "timm/" + model_arch.value_or("resnet18") + ".a1_in1k";
   return source == "false" ? "" : source;
 }
@@ -192,8 +192,8 @@ void warn_of_unused_flags(const Job& job, const TrainerOptions& options, const F
   }
   if (job.lr_total_steps && job.lr_schedule != "cosine")
     console::warn("--lr-total-steps has an effect only with --lr-schedule cosine");
-  if (job.drop_prob != 0 && !job.is_small())
-    console::warn("--drop-prob has an effect only on mlp and cnn");
+  if (job.drop_prob != 0 && !job.is_small() && !job.is_of_timm())
+    console::warn("--drop-prob has an effect only on mlp, cnn and timm's models");
   if (job.freeze_backbone && job.pretrained().empty() && job.model_file.empty() &&
       options.init_weights.empty() && options.ckpt_path.empty()) {
     console::warn("--freeze-backbone keeps random weights; see --model-arch-pretrained");

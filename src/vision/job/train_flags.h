@@ -52,6 +52,7 @@ struct Job {
   [[nodiscard]] bool from_folders() const { return !train_images.empty(); }
   /// Whether the network is `mlp` or `cnn`.
   [[nodiscard]] bool is_small() const { return model_arch == "mlp" || model_arch == "cnn"; }
+  [[nodiscard]] bool is_of_timm() const { return model_arch.value_or("").starts_with("timm/"); }
   /// The name or path of the weights to start from; empty for none.
   [[nodiscard]] std::string pretrained() const;
 };

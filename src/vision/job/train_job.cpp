@@ -11,14 +11,19 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "options/help.h"
 #include "run/files/csv.h"
 #include "run/files/layout.h"
+#include "run/files/run_info.h"
+#include "run/files/summary.h"
 #include "vision/job/class_report.h"
 #include "vision/job/classifier.h"
 #include "vision/job/image_data.h"
 #include "vision/job/model_output.h"
 #include "vision/job/recipe.h"
 #include "vision/job/starting_point.h"
+#include "vision/job/train_help.h"
+#include "vision/models/timm.h"
 
 namespace lockstep::vision {
 namespace {
@@ -123,6 +128,11 @@ void prepare(const Job& job) {
   }
   const auto pretrained = find_pretrained(job);
   if (pretrained) console::info(job.pretrained() + " is ready in " + pretrained->path.string());
+  if (job.is_of_timm() && !job.pretrained().empty()) {
+    (void)Classifier(timm().describe(job.model_arch.value_or("")),
+                     {.timm_weights = job.pretrained()});
+    console::info(job.pretrained() + " is ready");
+  }
   if (job.dataset) {
     ModelCard card = start_card(job, pretrained ? std::optional(pretrained->card) : std::nullopt);
     (void)open_named_dataset(job, nullptr, card);
@@ -203,15 +213,16 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   if (folders) console::info("recipe: " + describe_recipe(job));
   std::optional<double> head_rate;
   if (job.head_lr_factor != 1) head_rate = job.learning_rate * job.head_lr_factor;
-  TrainingClassifier model(card, {.optimization = set_up_optimization(job, trainer),
-                                  .head_rate = head_rate,
-                                  .script = job.model_file,
-                                  .device = trainer.device(),
-                                  .drop_prob = job.drop_prob,
-                                  .tutorial_metrics = job.from_folders(),
-                                  .report_directory = run_dir});
-  if (start.pretrained) {
-    load_model(model, *start.pretrained, Head::kLeave);
+  const bool loads_timm = job.is_of_timm() && trainer.is_global_zero() && !start.resumes;
+  const std::string timm_weights = loads_timm ? job.pretrained() : "";
+  TrainingClassifier model(
+      card, {.optimization = set_up_optimization(job, trainer),
+             .head_rate = head_rate,
+             .network = {job.model_file, trainer.device(), job.drop_prob, timm_weights},
+             .tutorial_metrics = job.from_folders(),
+             .report_directory = run_dir});
+  if (start.pretrained) load_model(model, *start.pretrained, Head::kLeave);
+  if (start.pretrained || !timm_weights.empty()) {
     console::info(fmt::format("pretrained weights: {}, with a new head", job.pretrained()));
   }
   if (job.freeze_backbone) model.freeze_backbone();
@@ -221,13 +232,26 @@ void train(Job& job, const TrainerOptions& given, const Flags& flags) {
   if (output) output->write();
 }
 
+/// A resume need not name its architecture again.
+bool needs_timm(const Job& job, const TrainerOptions& options, const Flags& flags) {
+  if (flags.given("model-arch") || options.run_dir.empty()) return job.is_of_timm();
+  return is_timm(option_text(read_hparams(options.run_dir)["model-arch"]));
+}
+
 }  // namespace
 
 int train_main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const TrainerOptions defaults{.max_epochs = 10};
+  if (std::ranges::any_of(arguments, options::asks_for_help)) {
+    console::info(train_help(arguments, defaults));
+    return 0;
+  }
   Job job;
   Flags flags = flags_for(job);
-  return main_with_options(argc, argv, {.max_epochs = 10}, flags, [&](TrainerOptions options) {
+  return main_with_options(argc, argv, defaults, flags, [&](TrainerOptions options) {
     resolve_defaults(job, options, flags);
+    if (needs_timm(job, options, flags)) move_into_python("train", arguments);
     job.prepare_only ? prepare(job) : train(job, options, flags);
   });
 }

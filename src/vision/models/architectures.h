@@ -24,10 +24,13 @@ inline constexpr auto kResNets = std::to_array<ResNetDepth>({{"resnet18", {2, 2,
 
 [[nodiscard]] inline bool is_resnet(const std::string& name) { return name.starts_with("resnet"); }
 
-/// The names of the built-in networks.
+[[nodiscard]] inline bool is_timm(const std::string& name) { return name.starts_with("timm/"); }
+
+/// What --model-arch takes.
 [[nodiscard]] inline std::vector<std::string> architectures() {
   std::vector<std::string> names{"mlp", "cnn"};
   for (const ResNetDepth& depth : kResNets) names.emplace_back(depth.name);
+  names.emplace_back("timm/NAME");
   return names;
 }
 

@@ -19,6 +19,14 @@ namespace lockstep::vision {
 /// From a batch of prepared images to one score for each class.
 using Forward = std::function<at::Tensor(const at::Tensor&)>;
 
+/// What a card does not say of its network.
+struct NetworkOptions {
+  Path script{};  ///< The file of a TorchScript architecture.
+  at::Device device = at::kCPU;
+  double drop_prob = 0;
+  std::string timm_weights{};  ///< To start from: the architecture's own name, or a file.
+};
+
 /// `mlp` or `cnn`.
 [[nodiscard]] Forward add_small_network(torch::nn::Module& root, const ModelCard& card,
                                         double drop_prob);

@@ -102,6 +102,10 @@ class Cluster:
         """Drops the node's packets silently."""
         self._run("cut", node).expect(0)
 
+    def split(self, *nodes):
+        """These reach only each other."""
+        self._run("split", *nodes).expect(0)
+
     def kill_node(self, node):
         """As a power loss would."""
         self._run("kill-node", node).expect(0)

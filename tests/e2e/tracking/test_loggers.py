@@ -76,6 +76,21 @@ def test_a_two_rank_run_arrives_whole_though_the_server_is_away_in_the_middle(se
     assert [name for name, _ in logged["models"]] == ["net"]
 
 
+def test_logged_images_and_texts_are_read_back_once_each_after_a_kill(server):
+    flags = f"{EVERY_STEP} --max-epochs 3 --checkpoint-every-n-epochs 0 --save-top-k 0 --devices 2"
+    flags += " --checkpoint-every-n-steps 6"
+    env = logging_to(server, "media")
+    play("illustrated", f"{flags} --variant kill --at-step 11", env=env).expect(1)
+    play("illustrated", f"{flags} --variant whole", env=env).expect(0)
+    levels = np.arange(72).reshape(3, 4, 6).transpose(1, 2, 0)
+    expected = {
+        "images": [[step, (levels + step).tolist()] for step in (4, 8, 12)],
+        "texts": [[step, f"<i>é</i> at {step}"] for step in (4, 8, 12)],
+    }
+    read = read_with("media", "run", server.uri, "media")
+    assert read == {"tensorboard": expected, "mlflow": expected}
+
+
 def digest(file):
     return hashlib.sha256(Path(file).read_bytes()).hexdigest()
 

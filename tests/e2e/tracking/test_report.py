@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from browser import Browser
+from colour_folders import write_colours
 from harness import LOCKSTEP, ROOT, SGD_MLP, metric_rows, run, summary, train
+from scenarios import play
 
 NAMES = [
     "</script><script>window.broken = 1</script>",
@@ -83,6 +85,69 @@ def test_runs_side_by_side(browser, runs):
 
     browser.click("#runs input")
     assert len(browser.each(f"{chart('train_loss')} .line")) == 1
+
+
+def choose(browser, selector, value, event):
+    node = f"document.querySelector({json.dumps(selector)})"
+    browser.evaluate(f"{node}.value = '{value}'; {node}.dispatchEvent(new Event('{event}'))")
+    browser.settle()
+
+
+def test_curves_by_epoch_and_time_the_best_value_and_a_repeat(browser):
+    for _ in range(2):
+        play("fault", "--max-epochs 4").expect(0)
+    show(browser, "run")
+    (row,) = browser.rows("#runs")
+    losses = [float(row["train_loss"]) for row in metric_rows("run")]
+    last, best = map(float, row["train_loss"].removesuffix(")").split(" (best "))
+    assert (last, best) == pytest.approx((losses[-1], min(losses)), rel=1e-4)
+    assert "restarts" not in row
+    assert json.loads(run(LOCKSTEP, "status", "--json", "run").out)["restarts"] == 0
+
+    assert len(browser.each(f"{chart('train_loss')} .point")) == 40
+    for axis, ending in (("step", "step 20"), ("epoch", "2 epochs in"), ("time", " s")):
+        choose(browser, "#curves select", axis, "change")
+        browser.mouse(chart("val_loss"), across=0.53)
+        assert browser.each("#tip td")[-1].endswith(ending)
+
+
+def test_logged_images_and_texts(browser):
+    play("illustrated", "--max-epochs 3").expect(0)
+    browser.open("run/report.html")
+    assert browser.each("#media h3") == ["a <b> & c", "val/levels"]
+    assert browser.each("#media img", "[node.naturalHeight, node.naturalWidth]") == [
+        [4, 10],
+        [4, 6],
+    ]
+    assert browser.each("#media pre") == ["<i>é</i> at 12"]
+    choose(browser, '[aria-label="step of val/levels"]', 0, "input")
+    assert browser.each("#media pre") == ["<i>é</i> at 4"]
+    refusal = play("illustrated", "--variant channels-last --run-dir odd").expect(2).err
+    assert 'log_image("odd") was given the shape [8, 8, 3]' in refusal
+
+
+def test_a_test_scores_a_folder_and_shows_its_worst_mistakes(browser):
+    write_colours("train", {"red": 12, "green": 12, "blue": 12})
+    train("run", "--train-images", "train", "--model-arch", "mlp", "--seed", 1)
+    write_colours("new", {"red": 5, "green": 4}, seed=1)
+    Path("new/red/0.png").rename("new/green/=odd.png")
+    command = [LOCKSTEP, "test", "--model", "run", "new", "--run-dir"]
+    assert "accuracy 0.8889" in run(*command, "scores", "--devices", 2).expect(0).out
+    assert summary("scores")["metrics"]["test_accuracy"] == 8 / 9
+    (mistake,) = csv.DictReader(Path("scores/mistakes.csv").read_text().splitlines())
+    assert list(mistake.values())[:3] == ["new/green/=odd.png", "green", "red"]
+
+    browser.open("scores/report.html")
+    assert browser.each("#media img", "node.naturalWidth") == [224]
+    assert browser.each("#media pre")[0].startswith("green, taken for red")
+    assert browser.rows("#runs")[0]["status"] == "finished"
+
+    Path("new/green/=odd.png").unlink()
+    assert "0 of 8 images wrong" in run(*command, "scores").expect(0).out
+    assert not list(Path("scores").rglob("*.png"))
+    assert "holds a training" in run(*command, "run").expect(2).err
+    write_colours("new", {"purple": 1})
+    assert "purple" in run(*command, "scores").expect(2).err
 
 
 def test_hovering_gives_the_logged_value(browser, runs):

@@ -3,6 +3,7 @@
 #include "mutation/mutations.h"
 #include "run/checkpoints/manifest.h"
 #include "run/checkpoints/torch_samples.h"
+#include "run/weights/npy.h"
 #include "run/weights/safetensors.h"
 
 namespace lockstep::testing {
@@ -26,6 +27,17 @@ void check_tensor_mutations(const std::string& original,
 
 TEST(Mutations, OfSafetensors) {
   check_tensor_mutations(encode_safetensors({sample_tensors(), {{"k", "v"}}}), decode_tensors);
+}
+
+TEST(Mutations, OfAnNpyFile) {
+  const std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }\n";
+  const std::string original = std::string(kNpyMagic) + '\1' + '\0' +
+                               static_cast<char>(header.size()) + '\0' + header + counting(24);
+  const auto read = [](std::string_view bytes) {
+    return HostTensors{{"x", decode_npy(std::make_shared<const std::string>(bytes), "x").tensor}};
+  };
+  ASSERT_EQ(contents(read(original)).at("x"), "F32[2, 3]" + counting(24));
+  check_tensor_mutations(original, read);
 }
 
 TEST(Mutations, OfATorchArchive) {

@@ -171,9 +171,10 @@ TEST(RecordSettings, MarksWhatShapesTraining) {
     EXPECT_FALSE(setting.from_program) << name;
   }
   EXPECT_THAT(shaping, ::testing::ElementsAre(
-                           "accumulate-grad-batches", "deterministic", "gradient-clip-algorithm",
-                           "gradient-clip-val", "gradient-compression", "limit-train-batches",
-                           "matmul-precision", "precision", "shuffle", "sync-batchnorm"));
+                           "accumulate-grad-batches", "deterministic", "drop-last",
+                           "gradient-clip-algorithm", "gradient-clip-val", "gradient-compression",
+                           "limit-train-batches", "matmul-precision", "overfit-batches",
+                           "precision", "shuffle", "sync-batchnorm"));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 """MLflow's pyfunc loader for an image classifier that lockstep trained.
 
-It runs the network in NumPy, on the CPU, so it needs neither lockstep nor PyTorch.
+It runs on the CPU, and never needs lockstep. The built-in networks run in NumPy, without PyTorch.
 """
 
 import base64
@@ -105,6 +105,30 @@ class Network:
         return self.linear(x.mean(axis=(1, 2)), "fc")
 
 
+class TimmNetwork:
+    def __init__(self, path, metadata):
+        import timm
+        from safetensors.torch import load_file
+
+        name = metadata["architecture"].removeprefix("timm/")
+        size = tuple(json.loads(metadata["preprocessing"])["input_size"][1:])
+        given = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+        is_resized = given.fixed_input_size and size != tuple(given.input_size[1:])
+        self.model = timm.create_model(
+            name,
+            num_classes=len(json.loads(metadata["classes"])),
+            **({"img_size": size} if is_resized else {}),
+        )
+        self.model.load_state_dict(load_file(path))
+        self.model.eval()
+
+    def forward(self, x):
+        import torch
+
+        with torch.no_grad():
+            return self.model(torch.from_numpy(x).permute(0, 3, 1, 2)).numpy()
+
+
 def open_image(item):
     # A string is never a path: a served model must not read the files that its callers name.
     if isinstance(item, str):
@@ -151,7 +175,12 @@ def to_levels(image, value_range):
 class Classifier:
     def __init__(self, path):
         tensors, metadata = read_safetensors(path)
-        self.network = Network(tensors, metadata["architecture"])
+        is_of_timm = metadata["architecture"].startswith("timm/")
+        self.network = (
+            TimmNetwork(path, metadata)
+            if is_of_timm
+            else Network(tensors, metadata["architecture"])
+        )
         self.classes = json.loads(metadata["classes"])
         self.preprocessing = json.loads(metadata["preprocessing"])
 
@@ -178,7 +207,7 @@ class Classifier:
 
         `images` is a list, an array or a one-column table. Each image is a Path, a file's bytes
         (also in base64), a Pillow image, or [H, W] or [H, W, C] pixels from 0 to 255, or
-        [H, W] pixels of uint16.
+        [H, W] pixels of uint16. With params={"logits": True}, the model's own scores come instead.
         """
         if isinstance(images, pd.DataFrame):
             if images.shape[1] != 1:
@@ -192,7 +221,8 @@ class Classifier:
             batch = [self.preprocess(open_image(one)) for one in items[first : first + BATCH_SIZE]]
             scores = self.network.forward(np.stack(batch))
             odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-            rows.extend(odds / odds.sum(axis=1, keepdims=True))
+            wants_logits = (params or {}).get("logits")
+            rows.extend(scores if wants_logits else odds / odds.sum(axis=1, keepdims=True))
         return pd.DataFrame(rows, index, self.classes)
 
 

@@ -8,13 +8,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "base/version.h"
 #include "run/files/json_file.h"
 
 namespace lockstep::mlflow {
 namespace {
 
-constexpr const char* kRequirements = "mlflow\nnumpy\npandas\npillow\n";
 constexpr const char* kPythonEnvironment = R"(python: "3.12"
 build_dependencies:
 - pip
@@ -28,10 +28,7 @@ dependencies:
 - python=3.12
 - pip
 - pip:
-  - mlflow
-  - numpy
-  - pandas
-  - pillow
+  - {}
 )";
 constexpr const char* kPythonFlavor = R"(  python_function:
     loader_module: {}
@@ -41,6 +38,10 @@ constexpr const char* kPythonFlavor = R"(  python_function:
     env:
       conda: conda.yaml
       virtualenv: python_env.yaml
+signature:
+  inputs: null
+  outputs: null
+  params: '[{{"name": "logits", "type": "boolean", "default": false, "shape": null}}]'
 )";
 constexpr const char* kDescription = R"(artifact_path: {path}
 run_id: {run_id}
@@ -55,6 +56,10 @@ flavors:
     format: safetensors
     data: {data}
 )";
+
+bool is_of_timm(const FinalWeights& weights) {
+  return weights.metadata.at("architecture").starts_with("timm/");
+}
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
@@ -72,7 +77,7 @@ bool has_python_loader(const FinalWeights& weights) {
   const auto& metadata = weights.metadata;
   return metadata.contains("classes") && metadata.contains("preprocessing") &&
          metadata.contains("architecture") &&
-         std::ranges::count(kKnown, metadata.at("architecture")) > 0;
+         (is_of_timm(weights) || std::ranges::count(kKnown, metadata.at("architecture")) > 0);
 }
 
 std::vector<Artifact> model_directory(const std::string& run_id, const std::string& path,
@@ -93,9 +98,11 @@ std::vector<Artifact> model_directory(const std::string& run_id, const std::stri
         "lockstep_classifier_" + sha256_hex(classifier_loader()).substr(0, 8);
     description += fmt::format(kPythonFlavor, loader, kModelFile);
     add("code/" + loader + ".py", classifier_loader());
-    add("requirements.txt", kRequirements);
+    std::vector<std::string> packages{"mlflow", "numpy", "pandas", "pillow"};
+    if (is_of_timm(weights)) packages.emplace_back("timm");
+    add("requirements.txt", join(packages, "\n") + '\n');
     add("python_env.yaml", kPythonEnvironment);
-    add("conda.yaml", kCondaEnvironment);
+    add("conda.yaml", fmt::format(kCondaEnvironment, join(packages, "\n  - ")));
   }
   add("MLmodel", description);
   return files;

@@ -75,6 +75,6 @@ function classSection(allRuns) {
     html("select", { onchange: (event) => show(withMatrix[event.target.selectedIndex]) },
       withMatrix.map((run) => html("option", {}, run.name))));
   return section("classes", "Classes", choice, html("div", { class: "pair" },
-    runs.length > 0 && card("Accuracy in the latest validation", accuracyTable(runs)),
+    runs.length > 0 && card("Accuracy, as last measured", accuracyTable(runs)),
     withMatrix.length > 0 && card("Confusion: a row for each true class", matrix)));
 }

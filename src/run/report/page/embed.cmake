@@ -2,7 +2,7 @@
 # to a source file that holds it.
 function(lockstep_embed_page variable)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  set(scripts elements.js axes.js chart.js classes.js sections.js sweep.js main.js)
+  set(scripts elements.js axes.js chart.js classes.js media.js sections.js sweep.js main.js)
   foreach(name IN LISTS scripts ITEMS page.html style.css)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/${name})
   endforeach()

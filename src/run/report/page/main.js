@@ -9,6 +9,7 @@ const runs = report.runs.map((run, index) => ({
   colour: colourAt(index),
   isShown: true,
   metrics: new Map(Object.entries(run.metrics)),
+  best: new Map(Object.entries(run.best)),
   options: new Map(Object.entries(run.options)),
   curves: readCurves(run.curves),
   system: readCurves(run.system),
@@ -18,7 +19,7 @@ const comparison = html("main");
 
 function compare() {
   const chosen = runs.filter((run) => run.isShown);
-  const sections = [curveSection, optionSection, classSection, timeSection, startSection];
+  const sections = [curveSection, mediaSection, optionSection, classSection, timeSection, startSection];
   comparison.replaceChildren(...sections.map((make) => make(chosen)).filter(Boolean));
 }
 

@@ -14,6 +14,14 @@ const runSwitch = (run) => html("label", { class: "run", "--colour": run.colour,
   html("input", { type: "checkbox", checked: "", onchange: (event) => showRun(run, event.target.checked) }),
   html("span", { class: "name" }, run.name));
 
+function lastAndBest(run, name) {
+  const last = formatValue(run.metrics.get(name));
+  const [best, step] = run.best.get(name) ?? [];
+  return best === undefined || formatValue(best) === last ? last
+    : html("span", {}, last, html("span", { class: "faint best", title: `at step ${formatCount(step)}` },
+      ` (best ${formatValue(best)})`));
+}
+
 function runSection(runs) {
   const metrics = metricNames(runs, "metrics").slice(0, MOST_METRIC_COLUMNS);
   const steps = ({ step, total_steps: total }) =>
@@ -22,7 +30,7 @@ function runSection(runs) {
     { title: "run", cell: runSwitch },
     { title: "status", cell: (run) => statusWord(run.status) },
     { title: "steps", number: true, cell: steps },
-    ...metrics.map((name) => ({ title: name, number: true, cell: (run) => formatValue(run.metrics.get(name)) })),
+    ...metrics.map((name) => ({ title: name, number: true, cell: (run) => lastAndBest(run, name) })),
     { title: "samples/s", number: true, cell: (run) => formatCount(run.samples_per_second) },
     { title: "time", number: true, cell: (run) => formatDuration(run.seconds) },
     { title: "ranks", number: true, cell: (run) => formatCount(run.world_size) },
@@ -40,19 +48,48 @@ function problemSection(runs) {
 const linesOf = (runs, key, name, restarts) => runs.filter((run) => run[key].has(name))
   .map((run) => ({ run, points: run[key].get(name), restarts: run[restarts] }));
 
-const curveView = { log: false, smoothing: 0 };
+const curveView = { log: false, smoothing: 0, axis: "step" };
+
+const AXES = {
+  step: { describeX: (...steps) => `step${steps.length > 1 ? "s" : ""} ${steps.map(formatCount).join("–")}`, finest: 1 },
+  epoch: { describeX: (...epochs) => `${epochs.map((epoch) => +epoch.toFixed(2)).join("–")} epochs in` },
+  time: { describeX: (...times) => times.map(formatDuration).join("–"), formatX: formatDuration },
+};
+
+/** The line on another axis, to which its run's knots lead from the step. Beyond the last, they go straight on. */
+function onAxis(line, axis) {
+  if (axis === "step") return line;
+  const knots = line.run.axes[axis];
+  const move = (step) => {
+    const next = knots.findIndex(([at], i) => i === knots.length - 1 || (i > 0 && at >= step));
+    const [[x0, y0], [x1, y1]] = knots.slice(next - 1, next + 1);
+    return y0 + ((step - x0) / (x1 - x0)) * (y1 - y0);
+  };
+  const points = line.points.map((point) => ({ ...point, x: move(point.x), first: move(point.first), last: move(point.last) }));
+  return { ...line, points, restarts: line.restarts.map(move) };
+}
 
 function curveSection(runs) {
   const names = metricNames(runs, "curves");
   if (names.length === 0) return html("section", { class: "faint" }, "There are no metrics to show.");
-  const describeX = (...steps) => `step${steps.length > 1 ? "s" : ""} ${steps.map(formatCount).join("–")}`;
-  const { grid, reset, draw } = chartGrid(() => names.map((name) =>
-    [name, linesOf(runs, "curves", name, "restarts"), { ...curveView, describeX, finest: 1 }]));
+  if (runs.every((run) => run.step === 0 && run.starts.length === 0)) return null; // Only an evaluation.
+  const axes = Object.keys(AXES).filter((axis) => axis === "step" || runs.some((run) => run.axes[axis]));
+  if (!axes.includes(curveView.axis)) curveView.axis = "step";
+  const { grid, reset, draw } = chartGrid(() => {
+    const { axis } = curveView;
+    const placed = runs.filter((run) => axis === "step" || run.axes[axis]);
+    return names.map((name) => [name,
+      linesOf(placed, "curves", name, "restarts").map((line) => onAxis(line, axis)), { ...curveView, ...AXES[axis] }]);
+  });
+  const setAxis = (event) => {
+    curveView.axis = event.target.value;
+    reset.click();
+  };
   const set = (key, read) => (event) => {
     curveView[key] = read(event.target);
     draw();
   };
-  const hints = ["By step", "drag to zoom"];
+  const hints = ["Drag to zoom"];
   if (runs.some((run) => run.restarts.length)) hints.push("dashed: a restart");
   if (runs.some((run) => [...run.curves.values()].some((points) => points.some((point) => point.bad)))) {
     hints.push("×: NaN or infinite");
@@ -60,6 +97,8 @@ function curveSection(runs) {
   return section("curves", "Curves", [
     reset,
     html("span", { class: "faint" }, hints.join(" · ")),
+    html("label", {}, "by", html("select", { onchange: setAxis },
+      axes.map((axis) => html("option", { selected: axis === curveView.axis }, axis)))),
     html("label", {}, "smoothing", html("input", {
       type: "range", min: 0, max: 0.98, step: 0.02, value: curveView.smoothing,
       oninput: set("smoothing", (input) => input.valueAsNumber) })),
@@ -107,10 +146,9 @@ function timeSection(runs) {
     ["memory_bytes", "Memory", { formatY: formatBytes, formatTickY: formatBytes }],
     ["data_wait_share", "Waiting for data", { formatY: formatShare, formatTickY: percent }],
   ].filter(([name]) => runs.some((run) => run.system.has(name)));
-  const describeX = (...times) => times.map(formatDuration).join("–");
   const { grid, reset } = chartGrid(() => measures.map(([name, title, formats]) => [title,
     linesOf(runs, "system", name, "restart_seconds"),
-    { ...formats, describeX, formatX: formatDuration, fromZero: true }]));
+    { ...formats, ...AXES.time, fromZero: true }]));
   const withShares = runs.filter((run) => run.shares.length).slice(0, MOST_RUN_COLUMNS);
   const profiles = runs.filter((run) => run.profile).slice(0, MOST_RUN_COLUMNS);
   if (measures.length + profiles.length === 0) return null;
@@ -142,5 +180,6 @@ function startSection(runs) {
     { title: "devices", cell: (start) => tally(start.devices) },
     { title: "job", cell: (start) => start.job_id },
     { title: "", cell: details },
-  ], starts)));
+  ], starts)), runs.filter((run) => run.failures.length).map((run) =>
+    card(label(run), html("pre", { class: "wrap" }, run.failures.join("\n")))));
 }

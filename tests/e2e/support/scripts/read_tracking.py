@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import json
 import sys
 import tempfile
@@ -88,5 +89,40 @@ def read_tensorboard(run_dir):
     }
 
 
-readers = {"mlflow": read_mlflow, "models": read_models, "tensorboard": read_tensorboard}
+def read_media(run_dir, uri, experiment):
+    """The pixels and the words of `val/levels`, by step, as each of the two has them."""
+    import mlflow
+    import numpy
+    from PIL import Image
+    from tensorboard.backend.event_processing import event_accumulator
+
+    folder = str(Path(run_dir, "tensorboard"))
+    events = event_accumulator.EventAccumulator(folder, {"images": 0, "tensors": 0}).Reload()
+    images = [
+        [one.step, numpy.array(Image.open(io.BytesIO(one.encoded_image_string))).tolist()]
+        for one in events.Images("val/levels")
+    ]
+    texts = events.Tensors("val/levels/text_summary")
+    words = [[one.step, one.tensor_proto.string_val[0].decode()] for one in texts]
+
+    mlflow.set_tracking_uri(uri)
+    (run,) = mlflow.search_runs(experiment_names=[experiment], output_format="list")
+    stored = {"images": [], "texts": []}
+    for file in mlflow.MlflowClient().list_artifacts(run.info.run_id, "media/val/levels"):
+        address, step = f"{run.info.artifact_uri}/{file.path}", int(file.path[-13:-4])
+        if address.endswith(".png"):
+            stored["images"].append(
+                [step, numpy.array(mlflow.artifacts.load_image(address)).tolist()]
+            )
+        else:
+            stored["texts"].append([step, mlflow.artifacts.load_text(address)])
+    return {"tensorboard": {"images": images, "texts": words}, "mlflow": stored}
+
+
+readers = {
+    "media": read_media,
+    "mlflow": read_mlflow,
+    "models": read_models,
+    "tensorboard": read_tensorboard,
+}
 print(json.dumps(readers[sys.argv[1]](*sys.argv[2:])))

@@ -37,7 +37,7 @@ TEST(RunPlan, ReadsEverySpelling) {
 
 TEST(RunPlan, RefusesWhatItCannotDo) {
   const std::pair<const char*, const char*> cases[] = {
-      {"--nnodes 1:4 sh", "--nnodes 1:4: lockstep run does not grow"},
+      {"--nnodes 4:1 sh", "--nnodes 4:1"},
       {"--nnodes two sh", "--nnodes two"},
       {"--nproc-per-node 0 sh", "from 1 to 4096"},
       {"--nproc-per-node gpu sh", "no NVIDIA GPU"},

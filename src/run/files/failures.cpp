@@ -1,0 +1,117 @@
+#include "run/files/failures.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <span>
+
+#include "base/json.h"
+#include "base/secrets.h"
+#include "base/text.h"
+#include "run/files/append_lines.h"
+#include "run/files/layout.h"
+#include "run/files/run_info.h"
+#include "run/loggers/provenance.h"
+
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setback, time, cause, resumed_step, steps_lost, seconds_lost,
+                                   seconds_kept)
+
+namespace {
+
+/// The furthest that it names. The one under way is not lost, as it never ended.
+std::int64_t last_step_in(std::string_view cause) {
+  constexpr std::string_view kWords = "at step ";
+  std::int64_t last = 0;
+  for (std::size_t at = cause.find(kWords); at != std::string_view::npos; at = cause.find(kWords)) {
+    cause.remove_prefix(at + kWords.size());
+    last = std::max(
+        last, parse_int(cause.substr(0, cause.find_first_not_of("0123456789"))).value_or(0) - 1);
+  }
+  return last;
+}
+
+/// 0 if there is no checkpoint.
+double last_saved_at(const Path& run_dir) {
+  struct stat found{};
+  const Path manifest = run_dir / run_file::kCheckpoints / "last/manifest.json";
+  if (::stat(manifest.c_str(), &found) != 0) return 0;
+  return static_cast<double>(found.st_mtim.tv_sec) +
+         static_cast<double>(found.st_mtim.tv_nsec) / 1e9;
+}
+
+/// A Python error begins with its rank, and ends with its cause.
+std::string headline_of(const std::string& cause) {
+  const std::vector<std::string> lines =
+      split(trim(cause.substr(0, cause.find("\n  fix: "))), '\n');
+  if (lines.empty()) return {};
+  const std::string first(trim(lines.front()));
+  return first.ends_with(':') && lines.size() > 1 ? fmt::format("{} {}", first, trim(lines.back()))
+                                                  : first;
+}
+
+}  // namespace
+
+void record_setback(const Path& run_dir, const std::string& cause, std::int64_t resumed_step) {
+  const double now = unix_seconds();
+  const auto info = read_run_info(run_dir);
+  const double began =
+      info && !info->starts.empty() ? std::min(info->starts.back().time, now) : now;
+  const double saved = std::clamp(last_saved_at(run_dir), began, now);
+  const Setback setback{.time = now,
+                        .cause = redact_message(cause),
+                        .resumed_step = resumed_step,
+                        .steps_lost = std::max<std::int64_t>(last_step_in(cause) - resumed_step, 0),
+                        .seconds_lost = now - saved,
+                        .seconds_kept = saved - began};
+  append_lines(run_dir / run_file::kFailures, std::string(trim(json_line(setback))) + '\n');
+}
+
+std::vector<Setback> read_setbacks(const Path& run_dir) {
+  const Path file = run_dir / run_file::kFailures;
+  if (std::error_code absent; !is_regular_file(file, absent)) return {};
+  std::vector<Setback> setbacks;
+  for (const std::string& line : split(read_file(file, std::size_t{256} << 20U), '\n')) {
+    try {
+      setbacks.push_back(parse_shallow_json(line).get<Setback>());
+    } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): a torn line.
+    }
+  }
+  return setbacks;
+}
+
+double useful_share(const std::vector<Setback>& setbacks, double until) {
+  double kept = setbacks.empty() ? 0 : std::max(until - setbacks.back().time, 0.0);
+  double lost = 0;
+  for (const Setback& one : setbacks) {
+    kept += one.seconds_kept;
+    lost += one.seconds_lost;
+  }
+  return lost > 0 ? kept / (kept + lost) : 1;
+}
+
+std::vector<std::string> describe_setbacks(const std::vector<Setback>& setbacks, double until) {
+  constexpr std::size_t kMostShown = 10;
+  if (setbacks.empty()) return {};
+  std::int64_t steps = 0;
+  double seconds = 0;
+  for (const Setback& one : setbacks) {
+    steps += one.steps_lost;
+    seconds += one.seconds_lost;
+  }
+  std::vector<std::string> lines{
+      fmt::format("came through {}, losing {} and {:.0f} s; {:.0f}% of the time was useful",
+                  count_of(std::ssize(setbacks), "failure"), count_of(steps, "step"), seconds,
+                  100 * useful_share(setbacks, until))};
+  if (setbacks.size() > kMostShown)
+    lines.push_back(fmt::format("  the last {}; {} has all:", kMostShown, run_file::kFailures));
+  for (const Setback& one : std::span(setbacks).last(std::min(setbacks.size(), kMostShown))) {
+    lines.push_back(fmt::format("  {} and {:.0f} s: {}", count_of(one.steps_lost, "step"),
+                                one.seconds_lost, headline_of(one.cause)));
+  }
+  return lines;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#include "vision/job/trained_model.h"
+
+#include <fmt/format.h>
+#include <lockstep/error.h>
+#include <lockstep/trainer.h>
+
+#include "base/console.h"
+#include "run/weights/weights.h"
+
+namespace lockstep::vision {
+namespace {
+
+ModelSource find_usable_model(const NamedModel& model) {
+  ModelSource source = find_model(model.name);
+  const bool scripted = source.card.architecture == kTorchScript;
+  if (scripted && model.script.empty()) {
+    throw UsageError(model.name + " holds the weights of a TorchScript module, but not its code",
+                     "give the --model-file that it was trained with");
+  }
+  if (!scripted && !model.script.empty()) {
+    throw UsageError(
+        fmt::format("{} is a {}, and needs no --model-file", model.name, source.card.architecture),
+        "leave it out");
+  }
+  if (!source.which.empty())
+    console::info(fmt::format("using {} ({})", source.path.string(), source.which));
+  return source;
+}
+
+}  // namespace
+
+bool NamedModel::is_of_timm() const {
+  try {
+    return is_timm(read_weights(name).metadata["architecture"]);
+  } catch (const Error&) {
+    return false;  // Rank 0 will say why, if it matters.
+  }
+}
+
+TrainedModel find_trained_model(const NamedModel& model, Trainer& trainer) {
+  std::optional<ModelSource> source;
+  if (trainer.is_global_zero()) source = find_usable_model(model);
+  return {decode_card(trainer.broadcast(source ? encode_card(source->card) : "")), source};
+}
+
+}  // namespace lockstep::vision
