@@ -24,7 +24,6 @@ namespace {
 constexpr std::string_view kGeneration = "generation-";
 constexpr std::string_view kNode = "node-";
 constexpr double kLongestSilence = 3;
-constexpr double kLongGone = 3600;
 constexpr std::size_t kMostBoardBytes = std::size_t{64} << 20U;
 
 /// 0 if there is no such file. It is opened, since NFS answers a plain stat from its cache.
@@ -90,15 +89,15 @@ void Board::post(const Applicant& self) {
     throw_file_error("write", file);
 }
 
-std::vector<Applicant> Board::living() const {
+std::vector<Applicant> Board::posted(bool lately) const {
   const double now = written_at(directory_ / fmt::format("{}{}", kNode, own_id_));
   std::vector<Applicant> all;
   for (const auto& entry : std::filesystem::directory_iterator(directory_)) {
     if (!entry.path().filename().string().starts_with(kNode)) continue;
     const double at = written_at(entry.path());
-    if (at != 0 && now - at > kLongGone) ::unlink(entry.path().c_str());
     try {
-      if (now - at < kLongestSilence) all.push_back(read_record<Applicant>(entry.path()));
+      if ((now - at < kLongestSilence) == lately)
+        all.push_back(read_record<Applicant>(entry.path()));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has left, or is being replaced.
     }
   }

@@ -31,7 +31,9 @@ class Board {
   /// Also shows that this supervisor is alive, if it is called at least once a second.
   void post(const Applicant& self);
   /// Those that have posted lately, by the file system's own clock, in the order of the launch.
-  [[nodiscard]] std::vector<Applicant> living() const;
+  [[nodiscard]] std::vector<Applicant> living() const { return posted(true); }
+  /// Those that have not, and did not leave by themselves.
+  [[nodiscard]] std::vector<Applicant> silent() const { return posted(false); }
 
   /// Number 0, with no members, if there is none.
   [[nodiscard]] Generation latest() const;
@@ -43,6 +45,7 @@ class Board {
   [[nodiscard]] bool has(Notice notice, std::int64_t generation) const;
 
  private:
+  [[nodiscard]] std::vector<Applicant> posted(bool lately) const;
   [[nodiscard]] Path write_draft(const std::string& text) const;
 
   Path directory_;

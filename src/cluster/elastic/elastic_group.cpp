@@ -1,6 +1,5 @@
 #include "cluster/elastic/elastic_group.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
 #include <poll.h>
@@ -12,6 +11,7 @@
 #include "base/hash.h"
 #include "base/net/sockets.h"
 #include "base/text.h"
+#include "cluster/elastic/batch_script.h"
 #include "cluster/elastic/lease.h"
 #include "cluster/elastic/reach.h"
 #include "cluster/supervisor/signals.h"
@@ -91,6 +91,7 @@ ElasticPlace ElasticGroup::begin_attempt(SignalInbox& signals) {
     throw Error("the job has ended without this node: " + latest_.cause, "see its other nodes");
   }
   news_ = {};
+  last_members_ = latest_.members;
   ElasticPlace place{.generation = latest_, .nodes = count_nodes(latest_.members)};
   std::vector<std::string> nodes;
   for (const Applicant& one : latest_.members) {
@@ -176,11 +177,23 @@ Outcome ElasticGroup::agree(const Outcome& here, SignalInbox& signals) {
 Outcome ElasticGroup::end_job(const Outcome& here) {
   board_.propose(
       {.number = latest_.number + 1, .cause = here.message, .exit_status = here.exit_status});
-  // For a batch script, whose srun reports a failure if any node was lost on the way.
-  const char* const flag = std::getenv("LOCKSTEP_FINISHED_FILE");
-  if (flag != nullptr && here.exit_status == 0)
-    (void)UniqueFd(::open(flag, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  end_ = End::kOver;
   return here;
+}
+
+void ElasticGroup::close(int status) {
+  if (last_members_.empty() || status > 128 || (end_ == End::kNone && !latest_.members.empty()))
+    return;
+  board_.post(self_);
+  std::vector<Applicant> silent = board_.silent();
+  std::erase_if(silent, [&](const Applicant& one) { return one.job != self_.job; });
+  const auto first_left = std::ranges::find_if(last_members_, [&](const Applicant& one) {
+    return std::ranges::count(silent, one.id, &Applicant::id) == 0;
+  });
+  if (first_left == last_members_.end() || first_left->id != self_.id) return;
+  const BatchScript script(current_environment());
+  if (end_ == End::kTooFew && script.requeue()) return;
+  script.end(status, std::ranges::count(silent, script.host(), &Applicant::host) > 0);
 }
 
 Outcome ElasticGroup::outcome_of_latest() const {
@@ -298,7 +311,8 @@ void ElasticGroup::try_to_start(const std::vector<Applicant>& ready, Wait& wait)
   board_.propose(next);
 }
 
-void ElasticGroup::give_up(const std::vector<Applicant>& ready) const {
+void ElasticGroup::give_up(const std::vector<Applicant>& ready) {
+  end_ = End::kTooFew;
   const std::vector<Applicant> group = largest_group(ready, plan_.most_members);
   const std::string nodes =
       fmt::format("{} ({})", count_of(count_nodes(ready), "node"), hosts_of(ready));
@@ -338,7 +352,9 @@ int supervise_elastically(
   options.max_restarts = kRestartsAsAgreed;
   options.other_nodes = &group;
   try {
-    return supervise(options);
+    const int status = supervise(options);
+    group.close(status);
+    return status;
   } catch (const FinishedElsewhere&) {
     console::info("the job has finished without this node");
     return 0;

@@ -46,6 +46,8 @@ class ElasticGroup final : public OtherNodes {
   [[nodiscard]] ElasticPlace begin_attempt(SignalInbox& signals);
   News exchange(const News& here) override;
   Outcome agree(const Outcome& here, SignalInbox& signals) override;
+  /// Last of all. If the job is over, one supervisor tells its batch script so.
+  void close(int status);
 
  private:
   struct Wait;
@@ -57,7 +59,7 @@ class ElasticGroup final : public OtherNodes {
   void adopt(Generation generation);
   [[nodiscard]] bool waits_for_ranks(const std::vector<Applicant>& living, Wait& wait);
   void try_to_start(const std::vector<Applicant>& ready, Wait& wait);
-  [[noreturn]] void give_up(const std::vector<Applicant>& ready) const;
+  [[noreturn]] void give_up(const std::vector<Applicant>& ready);
   [[nodiscard]] Outcome end_job(const Outcome& here);
   [[nodiscard]] Outcome outcome_of_latest() const;
 
@@ -66,6 +68,8 @@ class ElasticGroup final : public OtherNodes {
   Applicant self_;
   Board board_;
   Generation latest_;
+  std::vector<Applicant> last_members_;  // Of the last generation that this one was in.
+  enum class End : std::uint8_t { kNone, kOver, kTooFew } end_ = End::kNone;
   SignalInbox* signals_ = nullptr;
   News news_;
   Seconds posted_at_{0};

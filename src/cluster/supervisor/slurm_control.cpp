@@ -53,6 +53,11 @@ void requeue_slurm_job(const std::string& id, std::chrono::duration<double> time
               "requeues only batch jobs, and some sites only those submitted with --requeue");
 }
 
+void cancel_slurm_job(const std::string& id) {
+  if (const auto failure = run_slurm_tool({"scancel", id}, std::chrono::seconds(30)))
+    console::warn(fmt::format("`scancel {}` failed: {}", id, *failure));
+}
+
 bool kill_slurm_step(const std::string& job_and_step) noexcept {
   return signal_slurm_steps(job_and_step, "KILL");
 }

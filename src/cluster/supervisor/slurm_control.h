@@ -12,6 +12,9 @@ inline constexpr std::chrono::milliseconds kForSrunToPrint{250};
 void requeue_slurm_job(const std::string& id,
                        std::chrono::duration<double> timeout = std::chrono::seconds(30));
 
+/// Runs `scancel ID`, and warns if that fails.
+void cancel_slurm_job(const std::string& id);
+
 /// Kills the step "JOB.STEP", for a frozen rank that will never exit. That may end the caller too,
 /// so print first. Not for a lost node: the job would fail before Slurm could requeue it.
 bool kill_slurm_step(const std::string& job_and_step) noexcept;

@@ -98,13 +98,16 @@ std::string flag_directives(const Plan& plan, bool only_given) {
     text += directive("array", spell_indices(plan.array->indices) +
                                    (at_once ? fmt::format("%{}", *at_once) : ""));
   }
-  if (const auto least = plan.min_nodes(); least && !only_given) {
+  const auto least = only_given ? std::nullopt : plan.min_nodes();
+  if (least) {
     // Slurm requeues a job that loses its script's own node, and it must not then wait for all.
     text += directive("nodes", fmt::format("{}-{}", *least, job.num_nodes)) + "#SBATCH --no-kill\n";
   } else if (!only_given || job.num_nodes > 1) {
     text += directive("nodes", std::to_string(job.num_nodes));
   }
-  if (!only_given || job.tasks_per_node || job.gpus_per_node > 0) {
+  // Asked for one task on each of a range of nodes, Slurm 22.05 gives the fewest.
+  const bool is_implied = least && plan.tasks_per_node() == 1;
+  if (!is_implied && (!only_given || job.tasks_per_node || job.gpus_per_node > 0)) {
     text += directive("ntasks-per-node", std::to_string(plan.tasks_per_node()));
   }
   text += directive("gres", gpu_resource(job));

@@ -162,6 +162,12 @@ JobStatus status(const JobRecord& record, const Environment& env) {
                                   count(State::kPending), record.elements)};
   }
   add_exit_statuses(record, elements);
+  // An elastic job that has lost its script cancels itself when its work is over.
+  if (std::error_code absent; count(State::kCancelled) == std::ssize(elements) &&
+                              exists(record.state(kRanksStatusFile), absent)) {
+    const auto code = parse_int(read_file(record.state(kRanksStatusFile), 64));
+    elements[-1] = ended_with(static_cast<int>(code.value_or(1)));
+  }
   if (count(State::kFinished) >= std::max<std::int64_t>(1, record.elements)) return ended_with(0);
   if (record.cancelled()) return cancelled_status();
   if (count(State::kFailed) > 0) {

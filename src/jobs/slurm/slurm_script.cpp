@@ -71,11 +71,12 @@ std::string srun_text(const Plan& plan) {
     throw UsageError("a sweep's trials cannot go on without lost nodes", "leave --min-nodes out");
   return fmt::format(
       "# srun fails if it has lost a node, even where the others have finished the work.\n"
-      "export LOCKSTEP_MIN_NODES={} LOCKSTEP_FINISHED_FILE=\"$lockstep_result.finished\"\n"
-      "rm -f \"$LOCKSTEP_FINISHED_FILE\"\n"
+      "export LOCKSTEP_MIN_NODES={} LOCKSTEP_SCRIPT_HOST=$HOSTNAME LOCKSTEP_STATUS_FILE={}\n"
+      "rm -f \"$LOCKSTEP_STATUS_FILE\"\n"
       "srun {} --no-kill --kill-on-bad-exit=0 --wait=0 \\\n    {} ||\n"
-      "    {{ status=$?; [ -e \"$LOCKSTEP_FINISHED_FILE\" ] || exit $status; }}",
-      *least, flags, command);
+      "    {{ status=$?; exit \"$(cat \"$LOCKSTEP_STATUS_FILE\" 2>/dev/null || echo $status)\"; }}",
+      *least, shell_word((job.job_dir / kStateDirectory / kRanksStatusFile).string()), flags,
+      command);
 }
 
 struct OwnScript {

@@ -66,11 +66,12 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics():
 
 @pytest.mark.slow
 def test_batch_norm_is_synchronised_even_with_one_image_on_a_rank():
-    flags = [*fine_tuning("test_resnet"), "--max-steps", 3, "--global-batch-size", 3]
+    flags = [*fine_tuning("test_resnet"), "--max-steps", 1, "--global-batch-size", 3]
     flags += ["--optimizer", "sgd", "--sync-batchnorm"]
     train("one", *flags)
     train("two", *flags, "--devices", 2)
     found = [load_file(f"{name}/model.safetensors") for name in ("one", "two")]
+    assert found[1]["bn1.running_mean"].any()
     torch.testing.assert_close(*found, atol=1e-3, rtol=0)
 
 

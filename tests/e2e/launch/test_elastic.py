@@ -66,12 +66,27 @@ def test_a_submitted_job_keeps_its_allocation(cluster, victim):
     try:
         await_training("run", THREE)
         cluster.kill_node(victim)
-        cluster.exec(LOCKSTEP, "wait", "job", timeout=180).expect(0)
+        cluster.exec(LOCKSTEP, "wait", "job", timeout=90).expect(0)
     finally:
         print(cluster.exec(LOCKSTEP, "logs", "job").out)
         cluster.heal(victim)
     assert_same_run("run", "whole")
     assert starts("run")[1]["hosts"] == [host for host in THREE if host != victim]
+
+
+@pytest.mark.slow
+def test_a_submitted_job_with_too_few_nodes_left_requeues_itself(cluster):
+    flags = "submit --on slurm --job-dir job --num-nodes 2 --min-nodes 2"
+    cluster.exec(LOCKSTEP, *flags.split(), "--", *paced(300)).expect(0)
+    victim = wait_until(lambda: saved_step("run") and starts("run")[0]["hosts"][1])
+    try:
+        cluster.kill_node(victim)
+        cluster.exec(LOCKSTEP, "wait", "job", timeout=120).expect(0)
+    finally:
+        print(cluster.exec(LOCKSTEP, "logs", "job").out)
+        cluster.heal(victim)
+    assert_same_run("run", "whole")
+    assert summary("run")["world_size"] == 2
 
 
 def test_five_faults(cluster):
