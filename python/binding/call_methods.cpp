@@ -105,7 +105,6 @@ void bind_controls(py::class_<Call>& type) {
       .def("set_loss_weight",
            [](const Call& call, double weight) { call.controls().set_loss_weight(weight); })
       .def("note_new_tensors", [](Call& call) { call.model().has_changed = true; })
-      .def("has_gradients", [](const Call& call) { return optimizer_of(call).has_gradients(); })
       .def("accept_gradients", [](const Call& call) { optimizer_of(call).accept_gradients(); })
       .def(
           "clip_gradients",

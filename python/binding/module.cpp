@@ -36,7 +36,6 @@ PYBIND11_MODULE(_engine, module) {
   using namespace lockstep;
   python::py::register_local_exception_translator(python::translate);
   module.attr("VERSION") = std::string(version());
-  module.def("info", console::info);
   module.def("warn", console::warn);
   module.def("derive_seed",
              [](std::int64_t seed, std::int64_t use, std::int64_t epoch, std::int64_t number) {

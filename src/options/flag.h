@@ -64,6 +64,7 @@ struct FlagSet {
   std::deque<Flag> flags{};                  ///< A deque, since handles point into it.
   std::map<std::string, bool> given{};       ///< Has every flag that was added or parsed.
   std::set<std::string> unset{};             ///< Those that were given as "none".
+  std::set<std::string> by_alias{};          ///< Those that were given under another name, as --lr.
   std::vector<std::string> old_spellings{};  ///< What each of those that were parsed means.
   bool inherits_defaults = false;            ///< See Flags::inherit_on_resume.
 

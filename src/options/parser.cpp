@@ -92,7 +92,8 @@ Level read_config(const Path& file, const FlagList& flags) {
       throw UsageError(source + " takes one value, not a list", "write it without brackets");
     }
     if (entry.text) {
-      level[name] = {flag, flag->read(*entry.text, source), source, entry.is_list};
+      level[name] = {flag, flag->read(*entry.text, source), source, entry.is_list,
+                     name != canonical_name(entry.key)};
     } else if (flag->may_be_unset) {
       level[name] = {.flag = flag, .source = source};
     }
@@ -170,7 +171,10 @@ std::vector<Level> read_levels(const std::vector<std::string>& arguments, const 
     if (repeats) {
       add_item(command_line, *flag, text, source);
     } else if (flag != nullptr) {
-      command_line[name] = {.flag = flag, .value = flag->read(text, source), .source = source};
+      command_line[name] = {.flag = flag,
+                            .value = flag->read(text, source),
+                            .source = source,
+                            .is_by_alias = name != canonical_name(word.substr(0, equals))};
     } else if (name == "config") {
       if (text.empty()) throw UsageError("--config was given an empty name", "name a file");
       levels.push_back(read_config(expand_home(text), flags));
@@ -184,6 +188,7 @@ void apply_level(const Level& level, FlagSet& set) {
   for (const auto& [name, assignment] : level) {
     assignment.flag->set(assignment.value);
     set.given[name] = !assignment.unsets();
+    if (assignment.is_by_alias) set.by_alias.insert(name);
     if (assignment.unsets()) set.unset.insert(name);
   }
 }

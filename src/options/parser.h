@@ -13,6 +13,7 @@ struct Assignment {
   Flag::Value value{};
   std::string source{};  ///< "--seed" or "run.yaml:3: seed".
   bool is_list = false;
+  bool is_by_alias = false;
 
   [[nodiscard]] bool unsets() const { return std::holds_alternative<std::monostate>(value); }
 };

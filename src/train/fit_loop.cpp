@@ -118,6 +118,7 @@ class FitLoop : private FitParts {
     }
     if (start_) resume(*start_);
 
+    log.recorder().is_replaying = start_.has_value();
     hooks.call(Hook::kFitStart, 0);
     if (!start_ && validates_) evaluator.sanity_check(validation_, batching_);
     log.recorder().set_scope(Scope::kTrainingEpoch);
@@ -127,6 +128,7 @@ class FitLoop : private FitParts {
       if (position.batches > 0) hooks.call(Hook::kTrainEpochStart, position.epoch);
       load(*start_);
       start_.reset();
+      log.recorder().is_replaying = false;
     }
     if (optimizers().shards() != nullptr) optimizers().shards()->divide();
     if (plan_.profiling != Profiling::kNone) {
@@ -317,6 +319,7 @@ class FitLoop : private FitParts {
   FitOutcome stop(const Interruption& interruption) {
     const CheckpointPaths saved = checkpoints_.wait();
     log.publish_step(position.step, false);
+    optimizers().swap_average();
     optimizers().make_model_whole();
     end_run("stopped");
     return {interruption, throughput_.steps() > 0, saved.best, saved.last};
@@ -325,6 +328,7 @@ class FitLoop : private FitParts {
   FitOutcome finish() {
     checkpoints_.finish_writing();
     optimizers().agreement().check();
+    optimizers().warn_of_empty_average();
     optimizers().swap_average();
     optimizers().make_model_whole();
     hooks.call(Hook::kTrainEnd);

@@ -71,6 +71,7 @@ struct Illustrated : Net {
     if ((trainer().global_step() + 1) % 3 == 0) log_image("a <b> & c", torch::ones({3, 1, 2, 5}));
     return Net::training_step(batch);
   }
+  void on_train_epoch_start() override { log_text("epoch", c10::str(trainer().current_epoch())); }
   void validation_step(const Batch& batch) override {
     const auto levels = torch::arange(3 * 4 * 6).view({3, 4, 6}) + trainer().global_step();
     log_image("val/levels", (levels + batch.indices[0]) / 255.0);

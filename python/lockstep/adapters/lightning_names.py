@@ -53,7 +53,6 @@ CsvWriter: Any = _module("loggers.csv_logs").ExperimentWriter
 CombinedLoader: Any = _module("utilities.combined_loader").CombinedLoader
 extract_batch_size: Any = _module("utilities.data").extract_batch_size
 batch_sizes_in: Any = _module("utilities.data")._extract_batch_size
-is_overridden: Any = _module("utilities.model_helpers").is_overridden
 is_param_in_hook_signature: Any = _module("utilities.signature_utils").is_param_in_hook_signature
 isolate_rng: Any = _module("utilities.seed").isolate_rng
 rank_zero_only: Any = _module("utilities.rank_zero").rank_zero_only

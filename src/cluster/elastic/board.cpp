@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -15,7 +16,7 @@ namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Applicant, id, job, host, node, order, ranks,
                                                 addresses, port, free_port, may_found, has_seen_job,
-                                                wants, follows, via, among, ending, cause)
+                                                is_new, wants, follows, via, among, ending, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Generation, number, members, address, token, run_id,
                                                 restarts, cause, repeats, exit_status)
 
@@ -37,7 +38,8 @@ double written_at(const Path& file) {
 
 // A notice is named after the generation that it calls for, which is all that ranks are told.
 Path notice_for(const Path& successor, Board::Notice notice) {
-  const char* const kind = notice == Board::Notice::kFailed ? "failed-before-" : "regroup-for-";
+  constexpr std::array kKinds = {"failed-before-", "regroup-for-", "advanced-before-"};
+  const char* const kind = kKinds.at(static_cast<std::size_t>(notice));
   return successor.parent_path() / (kind + successor.filename().string());
 }
 
@@ -57,6 +59,10 @@ void check_lease(const Path& successor) {
   if (written_at(successor) == 0) return;
   throw Error("the job has gone on without this rank, so it writes nothing more",
               "none is needed; its node joins again if it can");
+}
+
+void tell_of_advance(const Path& successor) {
+  (void)open_file(notice_for(successor, Board::Notice::kAdvanced), O_WRONLY | O_CREAT);
 }
 
 bool is_regrouping(const Path& successor) {
@@ -101,8 +107,9 @@ std::vector<Applicant> Board::posted(bool lately) const {
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has left, or is being replaced.
     }
   }
-  std::ranges::sort(all, {},
-                    [](const Applicant& one) { return std::tie(one.order, one.node, one.id); });
+  std::ranges::sort(all, {}, [](const Applicant& one) {
+    return std::tie(one.is_new, one.order, one.node, one.id);
+  });
   return all;
 }
 

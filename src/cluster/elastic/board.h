@@ -16,8 +16,8 @@ inline constexpr const char* kBoardName = ".nodes";
 /// lease.
 class Board {
  public:
-  /// Why a generation's ranks are to end.
-  enum class Notice : std::uint8_t { kFailed, kRegroup };
+  /// Why a generation's ranks are to end, or that they have saved a new step.
+  enum class Notice : std::uint8_t { kFailed, kRegroup, kAdvanced };
 
   /// Makes the directory, for this user alone. Throws Error.
   Board(const Path& directory, std::string own_id);
@@ -30,7 +30,8 @@ class Board {
 
   /// Also shows that this supervisor is alive, if it is called at least once a second.
   void post(const Applicant& self);
-  /// Those that have posted lately, by the file system's own clock, in the order of the launch.
+  /// Those that have posted lately, by the file system's own clock: in the order of the launch,
+  /// with newcomers last.
   [[nodiscard]] std::vector<Applicant> living() const { return posted(true); }
   /// Those that have not, and did not leave by themselves.
   [[nodiscard]] std::vector<Applicant> silent() const { return posted(false); }

@@ -5,6 +5,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/console.h"
@@ -25,6 +26,8 @@ constexpr Seconds kPostInterval{0.5};
 constexpr Seconds kRetryInterval{1};
 constexpr int kWaitMilliseconds = 25;
 constexpr int kBadInputStatus = 2;
+constexpr std::array kStopSignals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+constexpr Seconds kQuietWait{10};
 
 struct FinishedElsewhere : std::exception {};
 
@@ -56,6 +59,7 @@ struct ElasticGroup::Wait {
   std::optional<Seconds> noticed{};     ///< That the last one's ranks are to end.
   std::optional<Seconds> had_enough{};  ///< Nodes for a first start.
   Seconds tried{0};                     ///< To reach the others.
+  bool has_spoken = false;
 };
 
 ElasticGroup::ElasticGroup(ElasticPlan plan)
@@ -105,6 +109,7 @@ ElasticPlace ElasticGroup::begin_attempt(SignalInbox& signals) {
   }
   place.node_rank = static_cast<int>(std::ranges::find(nodes, self_.node) - nodes.begin());
   place.variables = {{kLeaseVariable, board_.path_of(latest_.number + 1)},
+                     {kElasticJobVariable, latest_.run_id},
                      {kLastFailureVariable, latest_.cause},
                      {"LOCKSTEP_ATTEMPT", std::to_string(latest_.restarts)}};
   return place;
@@ -148,9 +153,17 @@ Outcome ElasticGroup::agree(const Outcome& here, SignalInbox& signals) {
   }
   const bool has_failed = here.failed() || news_.failed;
   // A stop for lack of time has a status of its own, and ends the job whoever has arrived.
-  const bool regroups =
-      board_.has(Notice::kRegroup, latest_.number) && here.exit_status == 128 + SIGTERM;
-  if (here.exit_status == kBadInputStatus || (!has_failed && !regroups)) return end_job(here);
+  const bool regroups = board_.has(Notice::kRegroup, latest_.number) &&
+                        std::ranges::count(kStopSignals, here.exit_status - 128) > 0;
+  // Bad input just after nodes have joined may be theirs alone, so they leave, and the rest try.
+  const auto newcomers = std::ranges::count_if(latest_.members, &Applicant::is_new);
+  const bool may_be_theirs = newcomers > 0 && newcomers < std::ssize(latest_.members);
+  const bool is_bad_input = here.exit_status == kBadInputStatus;
+  if (is_bad_input ? !may_be_theirs : !has_failed && !regroups) return end_job(here);
+  if (is_bad_input && latest_.find(self_.id)->is_new) {
+    board_.give(Notice::kFailed, latest_.number);
+    return here;
+  }
   if (has_failed) board_.give(Notice::kFailed, latest_.number);
   if (here.ranks_remain) return here;
 
@@ -175,8 +188,10 @@ Outcome ElasticGroup::agree(const Outcome& here, SignalInbox& signals) {
 }
 
 Outcome ElasticGroup::end_job(const Outcome& here) {
-  board_.propose(
-      {.number = latest_.number + 1, .cause = here.message, .exit_status = here.exit_status});
+  board_.propose({.number = latest_.number + 1,
+                  .run_id = latest_.run_id,
+                  .cause = here.message,
+                  .exit_status = here.exit_status});
   end_ = End::kOver;
   return here;
 }
@@ -225,6 +240,7 @@ void ElasticGroup::adopt(Generation generation) {
   self_.follows = self_.among = self_.cause = "";
   self_.ending = 0;
   self_.has_seen_job = self_.has_seen_job || is_member();
+  self_.is_new = self_.is_new && !is_member();
   posted_at_ = {};
 }
 
@@ -251,7 +267,14 @@ void ElasticGroup::await_place(SignalInbox& signals) {
       return one.job == self_.job && one.wants == self_.wants;
     });
     try_to_start(ready, wait);
-    if (steady_now() - wait.began > plan_.join_timeout) give_up(ready);
+    const Seconds waited = steady_now() - wait.began;
+    if (waited > plan_.join_timeout) give_up(ready);
+    if (waited > kQuietWait && !std::exchange(wait.has_spoken, true) &&
+        (!plan_.output_merged || (!ready.empty() && ready.front().id == self_.id))) {
+      console::warn(fmt::format(
+          "{} waits up to {:g} s for more nodes: the job takes at least {}, and has {}", self_.host,
+          plan_.join_timeout.count(), plan_.min_nodes, describe_present(ready)));
+    }
   }
 }
 
@@ -306,31 +329,37 @@ void ElasticGroup::try_to_start(const std::vector<Applicant>& ready, Wait& wait)
     if (std::ranges::none_of(group, &Applicant::may_found)) return;
     if (std::ssize(group) < plan_.most_members && !is_last_call_over) return;
   }
-  Generation next = succeed(is_first ? nullptr : &latest_, std::move(group), plan_.most_repeats);
+  Generation next = succeed(latest_, board_.has(Notice::kAdvanced, latest_.number),
+                            std::move(group), plan_.most_repeats);
   next.number = latest_.number + 1;
   board_.propose(next);
 }
 
+std::string ElasticGroup::describe_present(const std::vector<Applicant>& ready) const {
+  std::string text = fmt::format("{} ({})", count_of(count_nodes(ready), "node"), hosts_of(ready));
+  const std::vector<Applicant> group = largest_group(ready, plan_.most_members);
+  if (!group.empty() && group.size() < ready.size())
+    text += fmt::format(", of which {} can reach each other", count_nodes(group));
+  std::vector<Applicant> others = board_.living();
+  std::erase_if(others, [&](const Applicant& one) { return one.job == self_.job; });
+  return others.empty() ? text : text + "; another command waits there on " + hosts_of(others);
+}
+
 void ElasticGroup::give_up(const std::vector<Applicant>& ready) {
   end_ = End::kTooFew;
-  const std::vector<Applicant> group = largest_group(ready, plan_.most_members);
-  const std::string nodes =
-      fmt::format("{} ({})", count_of(count_nodes(ready), "node"), hosts_of(ready));
-  const bool is_split = !group.empty() && group.size() < ready.size();
-  const std::string split =
-      is_split ? fmt::format(", of which {} can reach each other", count_nodes(group)) : "";
+  const std::string present = describe_present(ready);
   if (self_.has_seen_job) {
-    throw Error(
-        fmt::format("{}the job needs {}, but for {:g} s it has had {}{}",
-                    self_.cause.empty()
-                        ? ""
-                        : self_.cause.substr(0, self_.cause.find("\n  fix: ")) + "\n  ",
-                    count_of(plan_.min_nodes, "node"), plan_.join_timeout.count(), nodes, split),
-        "run the same command again when more are back; it resumes");
+    throw Error(fmt::format("{}the job needs {}, but for {:g} s it has had {}",
+                            self_.cause.empty()
+                                ? ""
+                                : self_.cause.substr(0, self_.cause.find("\n  fix: ")) + "\n  ",
+                            count_of(plan_.min_nodes, "node"), plan_.join_timeout.count(), present),
+                "run the same command again when more are back; it resumes");
   }
-  throw Error(fmt::format("the job cannot start: within {:g} s, only {} came to {}{}",
-                          plan_.join_timeout.count(), nodes, board_.directory().string(), split),
-              "start all nodes, that of any --rdzv-endpoint among them, with a run directory that "
+  throw Error(fmt::format("the job cannot start: after {:g} s, {} has {}",
+                          plan_.join_timeout.count(), board_.directory().string(), present),
+              "start all nodes, that of any --rdzv-endpoint among them, by one command, with a run "
+              "directory that "
               "all of them see");
 }
 

@@ -59,6 +59,7 @@ class ElasticGroup final : public OtherNodes {
   void adopt(Generation generation);
   [[nodiscard]] bool waits_for_ranks(const std::vector<Applicant>& living, Wait& wait);
   void try_to_start(const std::vector<Applicant>& ready, Wait& wait);
+  [[nodiscard]] std::string describe_present(const std::vector<Applicant>& ready) const;
   [[noreturn]] void give_up(const std::vector<Applicant>& ready);
   [[nodiscard]] Outcome end_job(const Outcome& here);
   [[nodiscard]] Outcome outcome_of_latest() const;

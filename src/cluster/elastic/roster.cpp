@@ -13,15 +13,6 @@
 namespace lockstep {
 namespace {
 
-/// Empty if it names none.
-std::string step_in(const std::string& cause) {
-  constexpr std::string_view kWords = "at step ";
-  const std::size_t at = cause.rfind(kWords, cause.find('\n'));
-  if (at == std::string::npos) return {};
-  const std::size_t begin = at + kWords.size();
-  return cause.substr(begin, cause.find_first_not_of("0123456789", begin) - begin);
-}
-
 std::string address_of_leader(const std::vector<Applicant>& group) {
   const auto is_remote = [](const Applicant& one) {
     return !one.via.empty() && !is_loopback(one.via);
@@ -65,18 +56,22 @@ std::vector<Applicant> largest_group(const std::vector<Applicant>& ready, int mo
   return largest;
 }
 
-Generation succeed(const Generation* last, std::vector<Applicant> group, int most_repeats) {
+Generation succeed(const Generation& last, bool has_advanced, std::vector<Applicant> group,
+                   int most_repeats) {
   Generation next{.members = std::move(group), .token = random_hex(32), .run_id = random_hex(8)};
   next.address = address_of_leader(next.members);
   const Applicant worst = std::ranges::max(next.members, {}, &Applicant::ending);
   for (Applicant& one : next.members) one.cause.clear();
-  if (last == nullptr) return next;
+  const bool is_first = std::ranges::none_of(next.members, &Applicant::has_seen_job);
+  // The run's default directory is named after it, so a job that did not finish resumes.
+  const bool had_finished = last.members.empty() && last.exit_status == 0;
+  if (!had_finished && !last.run_id.empty()) next.run_id = last.run_id;
+  if (is_first) return next;
 
-  next.run_id = last->run_id;
-  next.restarts = last->restarts + 1;
+  next.restarts = last.restarts + 1;
   if (worst.ending == 0) return next;
   std::set<std::string> lost;
-  for (const Applicant& one : last->members) {
+  for (const Applicant& one : last.members) {
     if (next.find(one.id) == nullptr) lost.insert(one.host);
   }
   next.cause = worst.cause;
@@ -85,12 +80,13 @@ Generation succeed(const Generation* last, std::vector<Applicant> group, int mos
         lost.empty() ? "the ranks failed" : "lost " + join({lost.begin(), lost.end()}, ", ");
   }
   if (!lost.empty()) return next;
-  next.repeats = step_in(next.cause) == step_in(last->cause) ? last->repeats + 1 : 1;
+  next.repeats = has_advanced ? 1 : last.repeats + 1;
   if (next.repeats <= most_repeats) return next;
   next.members.clear();
   next.exit_status = 1;
   next.cause += fmt::format(
-      "\n  that has now happened {} times in a row with no node lost, so it is not tried again",
+      "\n  the ranks have failed {} times in a row with no node lost and no new step saved, so "
+      "they are not started again",
       next.repeats);
   return next;
 }

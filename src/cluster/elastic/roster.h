@@ -21,6 +21,7 @@ struct Applicant {
   int free_port = 0;       ///< For its ranks, should it have rank 0.
   bool may_found = false;  ///< As in ElasticPlan.
   bool has_seen_job = false;
+  bool is_new = true;      ///< It has not had ranks yet.
   std::int64_t wants = 0;  ///< The generation that it is ready for, or is in.
   std::string follows{};   ///< The first of those that are ready that it can reach.
   std::string via{};       ///< At this address.
@@ -38,7 +39,7 @@ struct Generation {
   std::string run_id{};
   int restarts = 0;
   std::string cause{};  ///< Of the failure before it, if there was one.
-  int repeats = 0;      ///< How often in a row that has come at one step, with no node lost.
+  int repeats = 0;      ///< How often in a row one has come with no advance, and no node lost.
   int exit_status = 0;  ///< At the end.
 
   [[nodiscard]] const Applicant* find(const std::string& id) const;
@@ -51,9 +52,9 @@ struct Generation {
 [[nodiscard]] std::vector<Applicant> largest_group(const std::vector<Applicant>& ready, int most);
 [[nodiscard]] std::string signature_of(const std::vector<Applicant>& ready);
 
-/// What `group` makes of `last`, which is null for a job's first. It is the job's end if a failure
-/// has come at one step more than `most_repeats` times.
-[[nodiscard]] Generation succeed(const Generation* last, std::vector<Applicant> group,
-                                 int most_repeats);
+/// What `group` makes of `last`, in which ranks may have saved a new step. It is the job's end if
+/// more than `most_repeats` failures in a row have had no such advance between them.
+[[nodiscard]] Generation succeed(const Generation& last, bool has_advanced,
+                                 std::vector<Applicant> group, int most_repeats);
 
 }  // namespace lockstep

@@ -47,9 +47,11 @@ Path meeting_directory(const RunPlan& plan, const std::string& job) {
 
 ElasticPlan elastic_plan_of(const RunPlan& plan) {
   const MeetingPlan& meeting = plan.meeting;
-  const std::vector<std::string>& words = plan.command.arguments;
-  const std::string job =
-      meeting.job.empty() ? join({words.begin() + 1, words.end()}, " ") : meeting.job;
+  std::vector<std::string> words = plan.command.arguments;
+  words.front() =
+      Path(words.front()).filename();  // Nodes may keep their Python in different places.
+  for (const int port : meeting.ports) words.push_back(std::to_string(port));
+  const std::string job = meeting.job.empty() ? join(words, " ") : meeting.job;
   const std::vector<std::string> named = resolve(meeting.host);
   const std::vector<std::string> own = interface_addresses();
   const bool is_on_loopback =

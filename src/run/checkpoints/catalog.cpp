@@ -175,6 +175,16 @@ std::optional<Manifest> find_manifest(const Path& directory) {
   }
 }
 
+std::optional<Manifest> newest_manifest(const Path& directory) {
+  if (std::error_code absent; !is_directory(directory, absent)) return std::nullopt;
+  std::optional<Manifest> newest = find_manifest(directory);
+  if (newest) return newest;
+  for (CatalogEntry& entry : list_checkpoints(checkpoints_of(directory))) {
+    if (entry.manifest) newest = std::move(entry.manifest);
+  }
+  return newest;
+}
+
 bool is_checkpoint(const Path& directory) {
   if (is_taken(directory / run_file::kCheckpoints)) return false;
   return is_taken(directory / manifest_name) ||

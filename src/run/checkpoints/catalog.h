@@ -45,6 +45,9 @@ struct CatalogEntry {
 /// The manifest in `directory`; nothing if there is none, or it is damaged.
 [[nodiscard]] std::optional<Manifest> find_manifest(const Path& directory);
 
+/// That, or else the newest that can be read among a run's. Throws Error.
+[[nodiscard]] std::optional<Manifest> newest_manifest(const Path& directory);
+
 /// Whether `directory` is meant as one checkpoint, whole or not.
 [[nodiscard]] bool is_checkpoint(const Path& directory);
 

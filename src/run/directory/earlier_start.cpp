@@ -14,12 +14,7 @@ namespace {
 /// The Trainer's record in a checkpoint, or in the newest of a directory of them. Null if none.
 nlohmann::json newest_record(const Path& directory) {
   try {
-    std::optional<Manifest> manifest = find_manifest(directory);
-    if (!manifest) {
-      for (CatalogEntry& entry : list_checkpoints(checkpoints_of(directory))) {
-        if (entry.manifest) manifest = std::move(entry.manifest);
-      }
-    }
+    const std::optional<Manifest> manifest = newest_manifest(directory);
     return manifest ? nlohmann::json::parse(manifest->trainer_json) : nlohmann::json();
   } catch (const std::runtime_error&) {
     return {};

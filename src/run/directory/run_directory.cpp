@@ -16,7 +16,6 @@
 #include "run/files/layout.h"
 #include "run/files/media.h"
 #include "run/files/run_state.h"
-#include "run/loggers/provenance.h"
 #include "run/loggers/run_tracker.h"
 #include "run/weights/safetensors.h"
 
@@ -62,13 +61,14 @@ RunDirectory::RunDirectory(Path root, int rank, int world_size, std::function<bo
       rank_(rank),
       is_stopping_(std::move(is_stopping)),
       last_failure_(std::move(succession.last_failure)),
+      on_advance_(std::move(succession.on_advance)),
       path_(root_),
       summary_{.world_size = world_size},
       tracker_(std::make_unique<RunTracker>()) {
   if (succession.check_lease && !root_.empty()) lease_.emplace(root_, succession.check_lease);
   if (!writes()) return;
   check_may_hold_run(root_);
-  lock_.emplace(root_, std::chrono::seconds(3), lease_.has_value());
+  lock_.emplace(root_, std::chrono::seconds(3), succession.elastic_job);
 }
 
 RunDirectory::~RunDirectory() = default;
@@ -198,13 +198,24 @@ std::shared_ptr<MetricsCsv> RunDirectory::csv() {
 
 void RunDirectory::show_setbacks() const {
   if (!writes()) return;
-  for (const std::string& line : describe_setbacks(read_setbacks(path()), unix_seconds()))
-    console::info(line);
+  const std::vector<Setback> setbacks = read_setbacks(path());
+  if (setbacks.empty()) return;
+  const double running = running_seconds(read_run_info(path()).value_or(RunInfo{}).starts,
+                                         read_system_samples(path()), setbacks);
+  for (const std::string& line : describe_setbacks(setbacks, running)) console::info(line);
 }
 
 void RunDirectory::sync_metrics() {
   tracker_->flush();
   if (const auto file = csv()) file->sync();
+}
+
+void RunDirectory::before_commit(std::int64_t step) {
+  sync_metrics();  // A resume from there will not log the earlier steps again.
+  std::unique_lock lock(mutex_);
+  const bool is_new = step > summary_.resumed_from_step;
+  lock.unlock();
+  if (is_new && on_advance_) on_advance_();
 }
 
 void RunDirectory::write_model(const TensorFile& model,

@@ -21,8 +21,11 @@ struct TrackingSetup;
 
 /// What a rank's supervisor tells it of the ranks before and after it.
 struct Succession {
-  std::string last_failure{};           ///< Empty unless this start follows one.
-  std::function<void()> check_lease{};  ///< In an elastic job: throws once others have taken over.
+  std::string last_failure{};  ///< Empty unless this start follows one.
+  // In an elastic job alone.
+  std::string elastic_job{};
+  std::function<void()> check_lease{};  ///< Throws once others have taken over.
+  std::function<void()> on_advance{};   ///< Called when a step that is new is being saved.
 };
 
 /// The owner of a run's files, of which rank 0 writes all but the other ranks' logs. It replaces
@@ -71,6 +74,8 @@ class RunDirectory {
   /// Prints the failures that the run has come through, if there are any.
   void show_setbacks() const;
   void sync_metrics();
+  /// From the thread that saves, just before the checkpoint counts.
+  void before_commit(std::int64_t step);
   void write_model(const TensorFile& model, const std::function<void()>& on_progress) const;
   void end(const char* status, const std::string& weights_sha256, double samples_per_second);
   /// Rewrites the summary of a fit that has ended, with the metrics recorded since.
@@ -88,6 +93,7 @@ class RunDirectory {
   const int rank_;
   const std::function<bool()> is_stopping_;
   std::string last_failure_;
+  const std::function<void()> on_advance_;
   std::optional<WriteFence> lease_;
   std::optional<RunLock> lock_;
   mutable std::mutex mutex_;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "base/json.h"
@@ -11,13 +12,12 @@
 #include "base/text.h"
 #include "run/files/append_lines.h"
 #include "run/files/layout.h"
-#include "run/files/run_info.h"
 #include "run/loggers/provenance.h"
+#include "run/report/curve.h"
 
 namespace lockstep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setback, time, cause, resumed_step, steps_lost, seconds_lost,
-                                   seconds_kept)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setback, time, cause, resumed_step, steps_lost, seconds_lost)
 
 namespace {
 
@@ -30,6 +30,13 @@ std::int64_t last_step_in(std::string_view cause) {
     last = std::max(
         last, parse_int(cause.substr(0, cause.find_first_not_of("0123456789"))).value_or(0) - 1);
   }
+  return last;
+}
+
+std::int64_t last_logged_step(const Path& run_dir) {
+  std::int64_t last = 0;
+  for (const auto& [name, points] : read_curves(run_dir))
+    last = std::max(last, static_cast<std::int64_t>(std::min(points.back().x, 0x1p62)));
   return last;
 }
 
@@ -60,12 +67,13 @@ void record_setback(const Path& run_dir, const std::string& cause, std::int64_t 
   const double began =
       info && !info->starts.empty() ? std::min(info->starts.back().time, now) : now;
   const double saved = std::clamp(last_saved_at(run_dir), began, now);
-  const Setback setback{.time = now,
-                        .cause = redact_message(cause),
-                        .resumed_step = resumed_step,
-                        .steps_lost = std::max<std::int64_t>(last_step_in(cause) - resumed_step, 0),
-                        .seconds_lost = now - saved,
-                        .seconds_kept = saved - began};
+  const Setback setback{
+      .time = now,
+      .cause = redact_message(cause),
+      .resumed_step = resumed_step,
+      .steps_lost =
+          std::max({last_step_in(cause), last_logged_step(run_dir), resumed_step}) - resumed_step,
+      .seconds_lost = now - saved};
   append_lines(run_dir / run_file::kFailures, std::string(trim(json_line(setback))) + '\n');
 }
 
@@ -82,17 +90,32 @@ std::vector<Setback> read_setbacks(const Path& run_dir) {
   return setbacks;
 }
 
-double useful_share(const std::vector<Setback>& setbacks, double until) {
-  double kept = setbacks.empty() ? 0 : std::max(until - setbacks.back().time, 0.0);
-  double lost = 0;
-  for (const Setback& one : setbacks) {
-    kept += one.seconds_kept;
-    lost += one.seconds_lost;
+double running_seconds(const std::vector<RunStart>& starts,
+                       const std::vector<SystemSample>& samples,
+                       const std::vector<Setback>& setbacks) {
+  double seconds = 0;
+  auto sample = samples.begin();
+  auto setback = setbacks.begin();
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    const double next = i + 1 < starts.size() ? starts[i + 1].time : HUGE_VAL;
+    double end = starts[i].time;
+    for (; sample != samples.end() && sample->time < next; ++sample)
+      end = std::max(end, sample->time);
+    for (; setback != setbacks.end() && setback->time <= next; ++setback)
+      end = std::max(end, setback->time);
+    seconds += end - starts[i].time;
   }
-  return lost > 0 ? kept / (kept + lost) : 1;
+  return seconds;
 }
 
-std::vector<std::string> describe_setbacks(const std::vector<Setback>& setbacks, double until) {
+double useful_share(const std::vector<Setback>& setbacks, double running_seconds) {
+  double lost = 0;
+  for (const Setback& one : setbacks) lost += one.seconds_lost;
+  return lost > 0 ? 1 - lost / std::max(running_seconds, lost) : 1;
+}
+
+std::vector<std::string> describe_setbacks(const std::vector<Setback>& setbacks,
+                                           double running_seconds) {
   constexpr std::size_t kMostShown = 10;
   if (setbacks.empty()) return {};
   std::int64_t steps = 0;
@@ -104,7 +127,7 @@ std::vector<std::string> describe_setbacks(const std::vector<Setback>& setbacks,
   std::vector<std::string> lines{
       fmt::format("came through {}, losing {} and {:.0f} s; {:.0f}% of the time was useful",
                   count_of(std::ssize(setbacks), "failure"), count_of(steps, "step"), seconds,
-                  100 * useful_share(setbacks, until))};
+                  100 * useful_share(setbacks, running_seconds))};
   if (setbacks.size() > kMostShown)
     lines.push_back(fmt::format("  the last {}; {} has all:", kMostShown, run_file::kFailures));
   for (const Setback& one : std::span(setbacks).last(std::min(setbacks.size(), kMostShown))) {

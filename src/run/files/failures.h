@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/os/files.h"
+#include "run/files/run_info.h"
 
 /// failures.jsonl: the failures that a job has come through by itself.
 namespace lockstep {
@@ -14,7 +15,6 @@ struct Setback {
   std::int64_t resumed_step = 0;
   std::int64_t steps_lost = 0;
   double seconds_lost = 0;  ///< From the work that was last saved until training went on.
-  double seconds_kept = 0;  ///< Of the start that failed.
 };
 
 /// For a start that follows a failure, before it has changed the run. Throws Error.
@@ -22,10 +22,14 @@ void record_setback(const Path& run_dir, const std::string& cause, std::int64_t 
 /// Lines that are damaged are passed over.
 [[nodiscard]] std::vector<Setback> read_setbacks(const Path& run_dir);
 
-/// From 0 to 1, for a run that has trained since the last of them `until` then.
-[[nodiscard]] double useful_share(const std::vector<Setback>& setbacks, double until);
+/// The time of all starts, with the waits after failures but not those between jobs.
+[[nodiscard]] double running_seconds(const std::vector<RunStart>& starts,
+                                     const std::vector<SystemSample>& samples,
+                                     const std::vector<Setback>& setbacks);
+/// From 0 to 1.
+[[nodiscard]] double useful_share(const std::vector<Setback>& setbacks, double running_seconds);
 /// A line for all, and one for each of the latest. None if there are none.
 [[nodiscard]] std::vector<std::string> describe_setbacks(const std::vector<Setback>& setbacks,
-                                                         double until);
+                                                         double running_seconds);
 
 }  // namespace lockstep

@@ -24,10 +24,12 @@ namespace {
 /// look_at_lock holds the lock for a moment, and must not be taken for another job.
 constexpr std::chrono::milliseconds kOnlookerTime(100);
 
-constexpr std::string_view kLeased = " (elastic)";
+std::string mark_of(const std::string& elastic_job) {
+  return elastic_job.empty() ? "" : fmt::format(" (elastic job {})", elastic_job);
+}
 
-std::string this_process(bool has_lease) {
-  return fmt::format("pid {}{} on {}", ::getpid(), has_lease ? kLeased : "", host_name());
+std::string this_process(const std::string& elastic_job) {
+  return fmt::format("pid {}{} on {}", ::getpid(), mark_of(elastic_job), host_name());
 }
 
 std::string read_holder(int fd) {
@@ -84,20 +86,22 @@ void check_still_held(const Path& lock_file, const std::string& holder) {
 
 }  // namespace
 
-RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience, bool has_lease) {
+RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience,
+                 const std::string& elastic_job) {
   make_directories(run_dir);
   // Removed only under a lease: a job that waits on the old file and one that made a new one would
   // both win. A node that is frozen or cut off holds its lock for as long as that lasts.
   const Path file = run_dir / run_file::kLock;
   if (const LockState old = look_at_lock(run_dir);
-      has_lease && old.held && old.holder.find(kLeased) != std::string::npos) {
+      !elastic_job.empty() && old.held &&
+      old.holder.find(mark_of(elastic_job)) != std::string::npos) {
     WriteFence::pass(file);
     ::unlink(file.c_str());
   }
   fd_ = open_file(file, O_RDWR | O_CREAT);
   acquire(run_dir, fd_.get(), patience);
   if (::ftruncate(fd_.get(), 0) != 0) throw_file_error("write", file);
-  write_all(fd_.get(), this_process(has_lease) + '\n', file);
+  write_all(fd_.get(), this_process(elastic_job) + '\n', file);
   (void)::fsync(fd_.get());  // Only so that other hosts can read the name.
 
   // An old lock file may be writable in a directory that no longer is.
@@ -107,7 +111,7 @@ RunLock::RunLock(const Path& run_dir, std::chrono::milliseconds patience, bool h
   }
   ::unlink(probe.c_str());
   fence_ = std::make_unique<WriteFence>(
-      run_dir, std::bind_front(check_still_held, absolute(file), this_process(has_lease)));
+      run_dir, std::bind_front(check_still_held, absolute(file), this_process(elastic_job)));
 }
 
 LockState look_at_lock(const Path& run_dir) {

@@ -17,11 +17,11 @@ class RunLock {
  public:
   /// Creates the directory. Throws Error if it cannot be written to, and UsageError, having changed
   /// nothing, if another holder is still there after `patience`. On a file system that has no
-  /// locks, warns and goes on. One that `has_lease` in an elastic job takes the lock from any that
-  /// had.
+  /// locks, warns and goes on. A rank of an `elastic_job` takes the lock from an earlier one of
+  /// that job.
   explicit RunLock(const Path& run_dir,
                    std::chrono::milliseconds patience = std::chrono::seconds(3),
-                   bool has_lease = false);
+                   const std::string& elastic_job = {});
 
  private:
   UniqueFd fd_;

@@ -171,7 +171,7 @@ void add_starts(const RunView& run, Json& json) {
       starts.empty() && summary && summary->resumed_from_step > 0) {
     restarts.push_back(summary->resumed_from_step);
   }
-  json["failures"] = describe_setbacks(run.setbacks, run.last_write());
+  json["failures"] = describe_setbacks(run.setbacks, run.seconds_run());
   json["starts"] = starts;
   json["restarts"] = restarts;
 }

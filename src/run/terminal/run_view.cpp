@@ -7,7 +7,6 @@
 #include <ranges>
 
 #include "run/files/layout.h"
-#include "run/loggers/provenance.h"
 
 namespace lockstep {
 namespace {
@@ -22,8 +21,6 @@ std::span<const SystemSample> since_newest_start(const RunView& run) {
 }
 
 }  // namespace
-
-double RunView::last_write() const { return unix_seconds() - state.silent_seconds; }
 
 std::int64_t RunView::step() const {
   // A failure that no rank lived to report has a summary with step 0.

@@ -22,8 +22,9 @@ struct RunView {
   std::vector<Setback> setbacks{};
   std::vector<std::string> problems{};  ///< One for each file that could not be read.
 
-  /// Unix seconds.
-  [[nodiscard]] double last_write() const;
+  [[nodiscard]] double seconds_run() const {
+    return running_seconds(info.starts, samples, setbacks);
+  }
   [[nodiscard]] std::int64_t step() const;
   [[nodiscard]] std::optional<std::int64_t> total_steps() const;
   [[nodiscard]] std::optional<int> world_size() const;

@@ -73,7 +73,7 @@ std::string format_status(const RunView& run) {
   if (const auto rate = run.samples_per_second()) add("speed", format_rate(*rate));
   if (!run.info.starts.empty()) add("started", describe_start(run));
   label = "failures";
-  for (const std::string& line : describe_setbacks(run.setbacks, run.last_write()))
+  for (const std::string& line : describe_setbacks(run.setbacks, run.seconds_run()))
     add(std::exchange(label, ""), line);
   label = "metrics";
   for (const auto& [name, value] : run.metrics()) {
@@ -124,7 +124,7 @@ std::string format_status_json(const RunView& run) {
       {"world_size", or_null(run.world_size())},
       {"restarts", run.restarts()},
       {"failures", run.setbacks.size()},
-      {"useful_share", useful_share(run.setbacks, run.last_write())},
+      {"useful_share", useful_share(run.setbacks, run.seconds_run())},
       {"metrics", run.metrics()},
   });
 }

@@ -186,6 +186,19 @@ TensorFile decode_safetensors(std::shared_ptr<const std::string> bytes, const st
   }
 }
 
+std::map<std::string, std::string> read_safetensors_metadata(const Path& path) {
+  const InputFile file(path);
+  const std::string start = file.read(9);
+  if (start.size() < 9 || start[8] != '{') return {};
+  const std::uint64_t size = std::min(ByteReader(start, "it").number(8), max_header_bytes);
+  const nlohmann::json header = parse_shallow_json(file.read(8 + size).substr(8));
+  std::map<std::string, std::string> metadata;
+  for (const auto& item : json_member(header, metadata_key).items()) {
+    if (item.value().is_string()) metadata[item.key()] = item.value().get<std::string>();
+  }
+  return metadata;
+}
+
 void write_safetensors(const Path& path, const TensorFile& file,
                        const std::function<void()>& on_progress) {
   const auto report = [&](std::string_view /*chunk*/) {

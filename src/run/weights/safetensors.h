@@ -21,6 +21,9 @@ void stream_safetensors(const TensorFile& file, const ByteSink& sink);
 [[nodiscard]] TensorFile decode_safetensors(std::shared_ptr<const std::string> bytes,
                                             const std::string& origin);
 
+/// Reads the header alone; empty for a file of another kind. Throws UsageError.
+[[nodiscard]] std::map<std::string, std::string> read_safetensors_metadata(const Path& path);
+
 /// Replaces `path` atomically and durably, with no second copy in memory. `on_progress` is called
 /// after each chunk. Throws Error, leaving no partial file.
 void write_safetensors(const Path& path, const TensorFile& file,

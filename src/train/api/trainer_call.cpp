@@ -212,7 +212,7 @@ void TrainerCall::hide_from_progress(const std::string& metric) const {
 void TrainerCall::log_media(const std::string& name, bool is_image,
                             const std::function<std::string()>& encode) {
   RunDirectory& run = state_.setup.run;
-  if (!run.writes() || is_sanity_checking()) return;
+  if (!run.writes() || is_sanity_checking() || recorder().is_replaying) return;
   const std::int64_t step = recorder().step_or(state_.position.step);
   const auto latest = media_steps_.try_emplace({name, is_image}, -1).first;
   if (std::exchange(latest->second, step) == step) return;

@@ -54,6 +54,7 @@ class Recorder {
   MetricTable steps;
   PassRecord epoch;
   PassRecord evaluation;
+  bool is_replaying = false;  ///< A resume is running hooks that have run before.
 
  private:
   struct Destination {

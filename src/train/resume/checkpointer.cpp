@@ -145,9 +145,9 @@ void Checkpointer::save(const Snapshot& snapshot, std::optional<double> score, b
   checkpoint.monitor = monitor_;
   checkpoint.score = score;
   auto before_commit = [model = checkpoint.files["model"], names = trainable_names(model_),
-                        &run = run_] {
+                        step = checkpoint.step, &run = run_] {
     check_finite_weights(model, names);
-    run.sync_metrics();  // A resume from here will not log the earlier steps again.
+    run.before_commit(step);
   };
   const Path directory = store_->save(std::move(checkpoint), std::move(before_commit));
   console::record("saving " + directory.string());

@@ -254,7 +254,11 @@ RunDirectory& Runtime::open_run_directory(const Path& root) {
     };
     Succession succession{.last_failure = variable(host_.env, kLastFailureVariable)};
     const Path lease = variable(host_.env, kLeaseVariable);
-    if (!lease.empty()) succession.check_lease = [lease] { check_lease(lease); };
+    if (!lease.empty()) {
+      succession.elastic_job = variable(host_.env, kElasticJobVariable);
+      succession.check_lease = [lease] { check_lease(lease); };
+      succession.on_advance = [lease] { tell_of_advance(lease); };
+    }
     run = std::make_unique<RunDirectory>(root, link_->rank(), link_->world_size(), is_stopping,
                                          std::move(succession));
     link_->barrier(kStartUp);  // No rank touches the logs of a job that holds the lock.
@@ -272,7 +276,7 @@ void Runtime::stop(const Interruption& interruption, bool worthwhile, std::strin
   link_->set_place(0, "stopping", false);
   if (const Path lease = variable(host_.env, kLeaseVariable);
       !lease.empty() && is_regrouping(lease)) {
-    message += "; a node joins or leaves";
+    message += "; the nodes that are there now, if any, go on from it";
   }
   const bool requeue =
       interruption.requeue && may_requeue_ && plan_.job && !plan_.job->requeue_id.empty();

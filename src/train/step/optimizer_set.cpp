@@ -259,6 +259,11 @@ void OptimizerSet::add_to_average(const Position& position) {
   if (average_) average_->add_if_due(position);
 }
 
+void OptimizerSet::warn_of_empty_average() const {
+  if (average_ && average_->count() == 0)
+    console::warn("the run ends before WeightAveraging's start, so its weights are not averaged");
+}
+
 void OptimizerSet::swap_average() {
   if (!average_) return;
   if (shards_) shards_->after_micro_batch();
@@ -356,8 +361,8 @@ void OptimizerSet::save(Snapshot& snapshot) {
 
 void OptimizerSet::load_average(const Snapshot& snapshot) {
   const State state(snapshot.state);
-  if (!state.contains(kAverageCount)) return;
-  if (average_) average_->assign(snapshot.model, state.integer(kAverageCount));
+  if (!average_ || !state.contains(kAverageCount)) return;
+  average_->assign(snapshot.model, state.integer(kAverageCount));
   assign_state(state_of(model_), broadcast_tensors(group_, "reading a checkpoint",
                                                    with_prefix(snapshot.optimizer, kUnaveraged)));
 }

@@ -42,6 +42,7 @@ class OptimizerSet {
   void add_to_average(const Position& position);
   /// Collective. Gives the model its averaged weights, if there are any, or takes them back.
   void swap_average();
+  void warn_of_empty_average() const;
   /// Says what becomes of a schedule in a run whose length was `before` and is `now`.
   void explain_schedules(std::optional<std::int64_t> before, std::optional<std::int64_t> now) const;
 

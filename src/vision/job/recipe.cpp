@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "options/flag.h"
 
 namespace lockstep::vision {
 namespace {
@@ -52,10 +53,12 @@ void fine_tune(Job& job, TrainerOptions& options, const Flags& flags) {
 }  // namespace
 
 void choose_recipe(Job& job, TrainerOptions& options, const Flags& flags) {
-  const bool wants_sgd =
-      flags.given("optimizer")
-          ? job.optimizer == "sgd"
-          : flags.given("learning-rate") || flags.given("momentum") || flags.given("nesterov");
+  // --lr is not the tutorial's spelling.
+  const bool has_tutorials_rate = flags.given("learning-rate") &&
+                                  !options::FlagSet::of(flags).by_alias.contains("learning-rate");
+  const bool wants_sgd = flags.given("optimizer") ? job.optimizer == "sgd"
+                                                  : has_tutorials_rate || flags.given("momentum") ||
+                                                        flags.given("nesterov");
   wants_sgd ? follow_tutorial(job, options, flags) : fine_tune(job, options, flags);
 }
 

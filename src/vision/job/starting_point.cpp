@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "options/values.h"
 #include "run/checkpoints/catalog.h"
 #include "run/files/layout.h"
 #include "run/weights/safetensors.h"
@@ -19,17 +20,6 @@ namespace {
 constexpr const char* kPretrainedFlag = "model-arch-pretrained";
 constexpr const char* kPretrainedDigest = "pretrained-sha256";
 constexpr const char* kModuleDigest = "model-file-sha256";
-
-/// `directory` is a run or one checkpoint.
-std::optional<Manifest> newest_manifest(const Path& directory) {
-  if (std::error_code absent; !is_directory(directory, absent)) return std::nullopt;
-  if (is_checkpoint(directory)) return find_manifest(directory);
-  std::optional<Manifest> newest;
-  for (CatalogEntry& entry : list_checkpoints(checkpoints_of(directory))) {
-    if (entry.manifest) newest = std::move(entry.manifest);
-  }
-  return newest;
-}
 
 std::optional<ModelCard> card_if_any(const Metadata& metadata, const Path& origin) {
   if (!has_card(metadata)) return std::nullopt;
@@ -61,7 +51,7 @@ void identify_resumed_weights(const Job& job, const TrainerOptions& options,
   };
   const bool has_digest = keep(kPretrainedDigest);
   const auto accepted = [&](const char* name) {
-    return options.accept_change.find(name) != std::string::npos;
+    return options::canonical_name(options.accept_change).find(name) != std::string::npos;
   };
   if (accepted(kPretrainedFlag) || accepted(kPretrainedDigest)) {
     keep(kPretrainedFlag);

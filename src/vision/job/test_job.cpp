@@ -7,6 +7,7 @@
 #include <lockstep/trainer.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/console.h"
 #include "base/text.h"
@@ -14,6 +15,7 @@
 #include "run/files/layout.h"
 #include "run/files/media.h"
 #include "run/files/summary.h"
+#include "run/io/file_io.h"
 #include "run/report/report.h"
 #include "vision/job/classifier.h"
 
@@ -106,16 +108,25 @@ class Scorer : public Classifier {
   std::int64_t mistakes_ = 0;
 };
 
+/// Among a training's files a test would replace some, and among classes it would add one.
+void check_is_for_a_test(const Path& directory) {
+  using namespace run_file;
+  const std::set<std::string> own{kClassAccuracy, kConfusionMatrix, kLogs,    kMedia,  kMetrics,
+                                  kMistakes,      kReport,          kSummary, "mlflow"};
+  for (const std::string& name : list_names(directory)) {
+    if (name.starts_with('.') || own.contains(name)) continue;
+    throw UsageError(fmt::format("{} holds {}, which is not a test's", directory.string(), name),
+                     "give --run-dir a new directory; a trained run is for --model");
+  }
+}
+
 }  // namespace
 
 void score(const Scoring& job, const TrainerOptions& options) {
-  if (std::error_code absent;
-      !options.run_dir.empty() && exists(options.run_dir / run_file::kHparams, absent)) {
-    throw UsageError(
-        options.run_dir.string() + " holds a training, whose results a test would replace",
-        "give --model that directory, and --run-dir a new one");
-  }
+  if (!options.run_dir.empty()) check_is_for_a_test(options.run_dir);
   Trainer trainer(options);
+  const Path& directory = trainer.options().run_dir;
+  if (trainer.is_global_zero()) remove(directory / run_file::kSummary);
   const auto [card, source] = find_trained_model(job.model, trainer);
   const ImageList images = ImageList::from_class_folders(
       job.folder, {.trainer = &trainer, .skip_bad_images = job.skip_bad_images}, card.classes);
@@ -125,7 +136,6 @@ void score(const Scoring& job, const TrainerOptions& options) {
   ImageDataset dataset(images, card.transform(false));
   const Metrics metrics = trainer.test(model, dataset);
   if (!trainer.is_global_zero()) return;
-  const Path& directory = trainer.options().run_dir;
   write_summary(directory,
                 {.status = "finished", .world_size = trainer.world_size(), .metrics = metrics});
   write_report({directory}, directory / run_file::kReport);

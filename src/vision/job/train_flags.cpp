@@ -73,7 +73,10 @@ void add_model(const Group& add, Job& job) {
 
 void add_optimizer(const Group& add, Job& job) {
   add("optimizer", job.optimizer, "The algorithm").choices({"sgd", "adam", "adamw"});
-  add("learning-rate", job.learning_rate, "Its rate, before any schedule").at_least(0);
+  add("learning-rate", job.learning_rate,
+      "Its rate, before any schedule. --lr is the same, but never changes the other defaults to "
+      "the tutorial's")
+      .at_least(0);
   add("head-lr-factor", job.head_lr_factor, "The last layer's rate, as a multiple of that")
       .at_least(0);
   add("momentum", job.momentum, "For sgd").at_least(0).below(1);

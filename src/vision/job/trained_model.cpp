@@ -5,7 +5,9 @@
 #include <lockstep/trainer.h>
 
 #include "base/console.h"
-#include "run/weights/weights.h"
+#include "run/checkpoints/catalog.h"
+#include "run/files/layout.h"
+#include "run/weights/safetensors.h"
 
 namespace lockstep::vision {
 namespace {
@@ -31,8 +33,13 @@ ModelSource find_usable_model(const NamedModel& model) {
 
 bool NamedModel::is_of_timm() const {
   try {
-    return is_timm(read_weights(name).metadata["architecture"]);
-  } catch (const Error&) {
+    const Path file =
+        std::filesystem::is_directory(name) ? Path(name) / run_file::kModel : Path(name);
+    const auto manifest = newest_manifest(name);
+    Metadata metadata =
+        manifest ? metadata_in(manifest->trainer_json) : read_safetensors_metadata(file);
+    return is_timm(metadata["architecture"]);
+  } catch (const std::runtime_error&) {
     return false;  // Rank 0 will say why, if it matters.
   }
 }

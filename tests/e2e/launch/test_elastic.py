@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import signal
 import sys
 import time
 from pathlib import Path
@@ -19,7 +20,7 @@ from elastic import (
     starts,
     useful_percent,
 )
-from harness import BUILD, LOCKSTEP, ROOT, Job, metric_rows, run, summary, wait_until
+from harness import BUILD, LOCKSTEP, ROOT, Job, metric_rows, rank_pid, run, summary, wait_until
 from scenarios import command, play
 
 THREE = ["node1", "node2", "node3"]
@@ -59,18 +60,22 @@ def test_a_killed_node_is_left_behind(cluster, victim):
         assert re.search(rf"came through 1 failure, losing \d+ step.*useful(?s:.*){victim}", text)
 
 
-@pytest.mark.parametrize("victim", ["node3", pytest.param("node1", marks=pytest.mark.slow)])
-def test_a_submitted_job_keeps_its_allocation(cluster, victim):
-    flags = "submit --on slurm --job-dir job --num-nodes 3 --min-nodes 2 --sbatch=--exclude=node4"
-    cluster.exec(LOCKSTEP, *flags.split(), "--", *paced(300)).expect(0)
+def finish_without(cluster, victim):
     try:
-        await_training("run", THREE)
         cluster.kill_node(victim)
-        cluster.exec(LOCKSTEP, "wait", "job", timeout=90).expect(0)
+        cluster.exec(LOCKSTEP, "wait", "job").expect(0)
     finally:
         print(cluster.exec(LOCKSTEP, "logs", "job").out)
         cluster.heal(victim)
     assert_same_run("run", "whole")
+
+
+@pytest.mark.parametrize("victim", ["node3", pytest.param("node1", marks=pytest.mark.slow)])
+def test_a_submitted_job_keeps_its_allocation(cluster, victim):
+    flags = "submit --on slurm --job-dir job --num-nodes 3 --min-nodes 2 --sbatch=--exclude=node4"
+    cluster.exec(LOCKSTEP, *flags.split(), "--", *paced(300)).expect(0)
+    await_training("run", THREE)
+    finish_without(cluster, victim)
     assert starts("run")[1]["hosts"] == [host for host in THREE if host != victim]
 
 
@@ -78,14 +83,7 @@ def test_a_submitted_job_keeps_its_allocation(cluster, victim):
 def test_a_submitted_job_with_too_few_nodes_left_requeues_itself(cluster):
     flags = "submit --on slurm --job-dir job --num-nodes 2 --min-nodes 2"
     cluster.exec(LOCKSTEP, *flags.split(), "--", *paced(300)).expect(0)
-    victim = wait_until(lambda: saved_step("run") and starts("run")[0]["hosts"][1])
-    try:
-        cluster.kill_node(victim)
-        cluster.exec(LOCKSTEP, "wait", "job", timeout=120).expect(0)
-    finally:
-        print(cluster.exec(LOCKSTEP, "logs", "job").out)
-        cluster.heal(victim)
-    assert_same_run("run", "whole")
+    finish_without(cluster, wait_until(lambda: saved_step("run") and starts("run")[0]["hosts"][1]))
     assert summary("run")["world_size"] == 2
 
 
@@ -185,10 +183,66 @@ def test_a_lightning_script_loses_node_0_and_gets_it_back(cluster):
         assert numbers[0] == pytest.approx(numbers[1], rel=1e-5)
 
 
-def test_a_failure_at_one_step_is_not_retried_for_ever():
-    result = play("fault", "--min-nodes 1 --devices 2 --variant throw").expect(1)
-    assert "out of cheese" in result.last_lines
+@pytest.mark.parametrize(
+    ("variant", "cause"), [("throw", "out of cheese"), ("signal-9", "SIGKILL")]
+)
+def test_a_failure_at_one_step_is_not_retried_for_ever(variant, cause):
+    flags = f"--min-nodes 1 --devices 2 --variant {variant} --checkpoint-every-n-steps 1"
+    result = play("fault", flags).expect(1)
+    assert cause in result.last_lines
     assert "3 times in a row with no node lost" in result.last_lines
+
+
+ON_LOOPBACK = [
+    LOCKSTEP,
+    *"run --nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint localhost".split(),
+    *"--rdzv-conf last_call_timeout=0".split(),
+]
+ENDLESS = f"{FLAGS} --seconds {PACE} --checkpoint-every-n-steps 5"
+
+
+def await_start(number):
+    wait_until(
+        lambda: len(starts("run")) == number and saved_step("run") > starts("run")[-1]["step"]
+    )
+
+
+def test_failures_between_which_it_advances_never_end_a_job_nor_does_a_bad_newcomer():
+    with Job(*ON_LOOPBACK, "--rdzv-id", "one", *command("fault", ENDLESS)) as job:
+        for number in range(1, 4):
+            await_start(number)
+            os.kill(rank_pid("run", 0), signal.SIGKILL)
+        await_start(4)
+        run(*ON_LOOPBACK, "--rdzv-id", "one", *command("fault", "--config absent")).expect(2)
+        await_start(5)
+        with Job(*ON_LOOPBACK, "--rdzv-id", "one", *command("fault", ENDLESS)) as other:
+            await_start(6)
+            job.process.send_signal(signal.SIGINT)
+            job.wait().expect(130)
+            await_start(7)
+            assert other.process.poll() is None
+    assert [start["world_size"] for start in starts("run")] == [1] * 5 + [2, 1]
+
+
+def test_another_elastic_job_cannot_take_the_run_directory():
+    with Job(*ON_LOOPBACK, *command("fault", ENDLESS)):
+        await_start(1)
+        other = run(*ON_LOOPBACK, *command("fault", f"{ENDLESS} --max-steps 9999"))
+        assert "in use" in other.expect(2).err
+        reached = saved_step("run")
+        wait_until(lambda: saved_step("run") > reached)
+    assert len(starts("run")) == 1
+
+
+def test_without_a_run_directory_the_same_command_resumes():
+    words = [*ON_LOOPBACK, LOCKSTEP, "train", "--dataset", "synthetic", "--max-epochs", -1]
+    for count in (1, 2):
+        with Job(*words) as job:
+            wait_until(lambda: "val_loss" in job.so_far().out)
+            job.process.terminate()
+            job.wait().expect(143)
+        (run_dir,) = Path("runs").glob("[!.]*")
+        assert len(starts(run_dir)) == count
 
 
 @pytest.mark.parametrize(

@@ -114,14 +114,14 @@ def test_curves_by_epoch_and_time_the_best_value_and_a_repeat(browser):
 def test_logged_images_and_texts(browser):
     play("illustrated", "--max-epochs 3").expect(0)
     browser.open("run/report.html")
-    assert browser.each("#media h3") == ["a <b> & c", "val/levels"]
+    assert browser.each("#media h3") == ["a <b> & c", "epoch", "val/levels"]
     assert browser.each("#media img", "[node.naturalHeight, node.naturalWidth]") == [
         [4, 10],
         [4, 6],
     ]
-    assert browser.each("#media pre") == ["<i>é</i> at 12"]
+    assert browser.each("#media pre") == ["2", "<i>é</i> at 12"]
     choose(browser, '[aria-label="step of val/levels"]', 0, "input")
-    assert browser.each("#media pre") == ["<i>é</i> at 4"]
+    assert browser.each("#media pre") == ["2", "<i>é</i> at 4"]
     refusal = play("illustrated", "--variant channels-last --run-dir odd").expect(2).err
     assert 'log_image("odd") was given the shape [8, 8, 3]' in refusal
 
@@ -145,9 +145,11 @@ def test_a_test_scores_a_folder_and_shows_its_worst_mistakes(browser):
     Path("new/green/=odd.png").unlink()
     assert "0 of 8 images wrong" in run(*command, "scores").expect(0).out
     assert not list(Path("scores").rglob("*.png"))
-    assert "holds a training" in run(*command, "run").expect(2).err
+    for taken in ("run", "train", "."):
+        assert "which is not a test's" in run(*command, taken).expect(2).err
     write_colours("new", {"purple": 1})
     assert "purple" in run(*command, "scores").expect(2).err
+    assert summary("scores")["status"] == "failed"
 
 
 def test_hovering_gives_the_logged_value(browser, runs):

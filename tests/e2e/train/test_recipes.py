@@ -11,7 +11,7 @@ from torch import nn, optim
 from torch.nn import functional as F
 from torch.optim import lr_scheduler, swa_utils
 
-from harness import metric_rows, summary
+from harness import files_of, metric_rows, summary
 from scenarios import last_told, play, told
 
 FOUR_EPOCHS = "--samples 40 --global-batch-size 8 --max-epochs 4"
@@ -110,10 +110,28 @@ def test_the_average_is_the_same_bits_on_any_ranks_and_strategy():
     assert summary("run")["weights_sha256"] == summary("one")["weights_sha256"]
 
 
-def test_a_resume_names_an_average_that_is_gone():
+def test_a_resume_names_an_average_that_is_gone_and_keeps_the_model():
     play("recipe", "--variant swa --max-steps 25").expect(0)
-    refusal = play("recipe", "--variant linear --max-steps 30").expect(2).err
+    shipped = summary("run")["weights_sha256"]
+    refusal = play("recipe", "--variant linear --max-steps 25").expect(2).err
     assert "the weight averaging was (decay=none interval=epoch start=1) and is now none" in refusal
+    accepting = "--accept-change weight-averaging,schedule,optimizer"
+    play("recipe", f"--variant linear --max-steps 25 {accepting}").expect(0)
+    assert summary("run")["weights_sha256"] == shipped
+
+
+def test_a_resume_logs_the_images_and_texts_of_an_unbroken_run():
+    def media(run_dir):
+        return {
+            path.relative_to(run_dir): data for path, data in files_of(f"{run_dir}/media").items()
+        }
+
+    flags = "--max-epochs 3 --checkpoint-every-n-steps 2 --at-rank 0 --at-step 8"
+    play("illustrated", f"{flags} --run-dir whole").expect(0)
+    play("illustrated", f"{flags} --variant kill").expect(-9)
+    play("illustrated", f"{flags} --variant whole").expect(0)
+    assert summary("run")["resumed_from_step"] > 0
+    assert media("run") == media("whole")
 
 
 def test_drop_last_leaves_out_only_the_short_training_batch():

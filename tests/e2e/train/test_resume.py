@@ -211,7 +211,7 @@ def test_ckpt_path_gives_evaluation_its_weights():
 
 def test_several_fits_in_one_program():
     result = play("several-calls", "--devices 2 --max-epochs 3 --monitor-mode max").expect(0)
-    losses = [float(row["val_loss"]) for row in metric_rows("run")]
+    losses = [float(row["val_loss"]) for row in metric_rows("run") if row["val_loss"]]
     assert last_told(result, 1)["best_loss"] == max(losses)
     assert summary("run")["metrics"]["val_loss"] == losses[-1] < max(losses)
     assert last_told(result, 1)["draw"] == last_told(result, 0)["draw"]

@@ -35,7 +35,8 @@ def test_trains_help_has_the_defaults_that_apply():
     assert default_of("optimizer") == "adam; adamw with --train-images"
     assert default_of("global-batch-size") == "32 with --train-images"
     assert default_of("optimizer", "--train-images", "pets") == "adamw"
-    assert default_of("max-epochs", "--train-images", "pets", "--lr", 0.1) == "1"
+    assert default_of("max-epochs", "--train-images", "pets", "--learning-rate", 0.1) == "1"
+    assert default_of("optimizer", "--train-images", "pets", "--lr", 0.1) == "adamw"
 
 
 def test_lr_is_the_learning_rate_and_status_lists_runs():

@@ -45,16 +45,16 @@ TEST(Roster, NobodyGoesOnUntilAllHaveLookedAtTheSameNodes) {
 }
 
 TEST(Roster, OnlyAFailureThatRepeatsWithNoNodeLostEndsTheJob) {
-  const auto after = [](const Generation& last, std::size_t nodes, int step) {
+  const auto after = [](const Generation& last, std::size_t nodes, bool has_advanced) {
     std::vector<Applicant> group = applicants_on(std::vector(nodes, 0));
     group[0].ending = static_cast<int>(Ending::kReported);
-    group[0].cause = "rank 0 failed at step " + std::to_string(step);
-    return succeed(&last, group, 1);
+    group[0].has_seen_job = true;
+    return succeed(last, has_advanced, group, 1);
   };
-  const Generation once = after(succeed(nullptr, applicants_on({0, 0, 0}), 1), 3, 7);
-  EXPECT_EQ(after(once, 3, 8).members.size(), 3);
-  EXPECT_EQ(after(once, 2, 7).members.size(), 2);
-  EXPECT_TRUE(after(once, 3, 7).members.empty());
+  const Generation once = after(succeed({}, false, applicants_on({0, 0, 0}), 1), 3, true);
+  EXPECT_EQ(after(once, 3, true).members.size(), 3);
+  EXPECT_EQ(after(once, 2, false).members.size(), 2);
+  EXPECT_TRUE(after(once, 3, false).members.empty());
 }
 
 TEST(Board, TheFirstProposalStandsAndEndsTheLastLease) {
