@@ -36,7 +36,7 @@ copy_licences() {
 
 # bundle_python_package PACKAGE LICENCE_DIRECTORY
 bundle_python_package() {
-  local lib=$1/lib file name own=("$1"/_engine.*.so "$1"/bin/* "$1"/lib/*)
+  local lib=$1/lib file name own=("$1"/_*.so "$1"/bin/* "$1"/lib/*)
   for file in "${own[@]}"; do locate_libraries "$(LD_LIBRARY_PATH=$library_prefix/lib ldd "$file")"; done
   for file in "${own[@]}"; do
     copy_needed "$file" "$lib"
@@ -50,7 +50,7 @@ bundle_python_package() {
     mv "$lib/$name" "$lib/$(private_name "$name")"
     copy_licences "$file" "$2"
   done
-  for file in "$1"/_engine.*.so "$1"/bin/* "$lib"/*; do
+  for file in "$1"/_*.so "$1"/bin/* "$lib"/*; do
     use_private_names "$file" "$lib"
     check_glibc "$file"
   done

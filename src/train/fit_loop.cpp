@@ -305,7 +305,7 @@ class FitLoop : private FitParts {
     feed_.reset();
     saver_.save_as_requested();
     log.recorder().set_scope(Scope::kClosed);
-    log.publish_step(position.step, true);
+    log.publish_step(position.step, throughput_.steps() == 0 || !logs_this_step());
     const bool unvalidated =
         validates_ && !model.is_guest() && position.validated_step != position.step;
     if (unvalidated && !validate()) return requests_.agree(rank.link()).interruption;

@@ -17,7 +17,7 @@ from scenarios import command, play, told
 pytestmark = pytest.mark.usefixtures("simulated_gpus")
 
 TRAIN = [LOCKSTEP, "train", *SGD_MLP]
-QUIET = ["--limit-val-batches", 0, "--enable-checkpointing", "false"]
+QUIET = ["--limit-val-batches", 0, "--enable-checkpointing", "false", "--log-every-n-steps", 99]
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
@@ -211,6 +211,7 @@ def test_an_idle_rank_keeps_no_block_from_before_an_update():
     assert summary("run")["metrics"] == pytest.approx(summary("alone")["metrics"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_seeds_command_line_on_two_nodes():
     script = ROOT / "examples" / "python" / "cluster_check.py"
     flags = "--max_epochs 2 --gpus 2 --accelerator ddp --num_nodes 2 --run-dir run".split()

@@ -78,7 +78,7 @@ def test_the_tutorials_command_line():
     }
     recorded = json.loads(Path("run/hparams.json").read_text())
     assert {name: recorded[name] for name in expected} == expected
-    rows = metric_rows("run")
+    rows = [row for row in metric_rows("run") if row["val_loss"]]
     assert [row["step"] for row in rows] == ["2", "4"]
     for row in rows:
         assert row["epoch_valid_acc"] == row["val_accuracy"]

@@ -59,6 +59,8 @@ def check_that_it_trains(environment, env=None):
     flags = [*SGD_MLP, "--devices", 2, "--run-dir", "run"]
     as_user(environment, "lockstep", "train", *flags, env=env).expect(0)
     assert (summary("run")["step"], summary("run")["world_size"]) == (20, 2)
+    in_python = ["lockstep", "train", "--dataset", "synthetic", "--model-arch", "timm/resnet18"]
+    assert "pip install timm" in as_user(environment, *in_python, env=env).expect(2).err
 
 
 def install_apart(environment, wheel):

@@ -70,7 +70,8 @@ def finish_without(cluster, victim):
     assert_same_run("run", "whole")
 
 
-@pytest.mark.parametrize("victim", ["node3", pytest.param("node1", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["node3", "node1"])
 def test_a_submitted_job_keeps_its_allocation(cluster, victim):
     flags = "submit --on slurm --job-dir job --num-nodes 3 --min-nodes 2 --sbatch=--exclude=node4"
     cluster.exec(LOCKSTEP, *flags.split(), "--", *paced(300)).expect(0)

@@ -217,8 +217,8 @@ def test_a_programs_logger_gets_every_call_in_order_and_holds_nothing_up():
     result = play("own-logger", "--devices 2 --max-steps 2 --logger none").expect(0)
     assert Path("calls.txt").read_text().splitlines() == [
         *("begin run -1 2", "0 val_loss"),
-        *("begin run 0 2", "2 train_loss", "end 0"),
-        *("begin run/fit-2 0 2", "2 train_loss", "end 0"),
+        *("begin run 0 2", "1 train_loss", "2 train_loss", "end 0"),
+        *("begin run/fit-2 0 2", "1 train_loss", "2 train_loss", "end 0"),
     ]
     assert result.err.count("the diary is full") == 1
 

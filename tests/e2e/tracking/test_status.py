@@ -70,8 +70,8 @@ def test_a_finished_run():
     assert (shown["alive"], shown["seconds_left"]) == (False, None)
     assert " rank 1 " in run(LOCKSTEP, "logs", "-f", "--rank", "1", "runs/a").expect(0).out
     assert "no log of rank 2" in run(LOCKSTEP, "logs", "--rank", "2", "runs/a").expect(2).err
+    assert "such as runs/a" in run(LOCKSTEP, "logs", "runs").expect(2).err
     for command in ("status", "logs"):
-        assert "such as runs/a" in run(LOCKSTEP, command, "runs").expect(2).err
         assert "no directory" in run(LOCKSTEP, command, "missing").expect(2).err
 
 

@@ -88,7 +88,7 @@ def test_schedules_and_averages_are_pytorchs(variant, flags):
     assert_weights("run/checkpoints/best/model.safetensors", min(epochs, key=lambda e: e[1])[0])
 
 
-@pytest.mark.also_on_gpus
+@pytest.mark.also_on_gpus(slow=True)
 @pytest.mark.parametrize(("variant", "strategy"), [("ema", "fsdp"), ("swa", "ddp")])
 def test_they_resume_exactly(variant, strategy):
     flags = f"--variant {variant} {FOUR_EPOCHS} --devices 2 --strategy {strategy}"

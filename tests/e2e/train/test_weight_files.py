@@ -214,7 +214,8 @@ def test_what_cannot_be_read_gets_a_remedy(hint):
     [
         (["w.pt"], "a source and an output"),
         (["w.pt", "a.pt", "--output", "b.pt"], "a source and an output"),
-        (["w.pt", "w.onnx"], "--format"),
+        (["w.pt", "w.h5"], "--format"),
+        (["w.pt", "w.onnx"], "needs their network too"),
         (["w.pt", "./w.pt"], "both the source and the output"),
         (["w.pt", "a.pt", "--strip-prefix", "model."], "the first is '0.bias'"),
         (["w.pt", ".", "--format", "pt"], "not a regular file"),
