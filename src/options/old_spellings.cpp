@@ -157,7 +157,7 @@ Level modernise(const Level& level, const FlagList& flags, std::vector<std::stri
   for (const auto& [name, given] : level) {
     const bool is_old = std::ranges::count(kSpellings, name, &Spelling::name) > 0 &&
                         !given.flag->from_program && !given.unsets();
-    if (!is_old) modern[name] = {.flag = real(name), .value = given.value, .source = given.source};
+    if (!is_old) (modern[name] = given).flag = real(name);
   }
   Level yielding;
   for (const Spelling& spelling : kSpellings) {

@@ -1,5 +1,6 @@
 """Jobs that go on without lost nodes, on real Slurm with separate hosts."""
 
+import json
 import os
 import random
 import re
@@ -18,7 +19,6 @@ from elastic import (
     failures,
     saved_step,
     starts,
-    useful_percent,
 )
 from harness import BUILD, LOCKSTEP, ROOT, Job, metric_rows, rank_pid, run, summary, wait_until
 from scenarios import command, play
@@ -124,11 +124,13 @@ def test_a_soak_of_seeded_faults(cluster):
             else:
                 hurt = chance.choice([nodes.kill, nodes.freeze, nodes.freeze_rank, nodes.cut])
                 hurt(chance.choice(nodes.present))
-        assert not Path("run/summary.json").exists() or summary("run")["status"] != "finished"
-        output = nodes.wait(count * gap)
-    print(run(LOCKSTEP, "status", "run").out, f"in {time.monotonic() - began:.0f} s")
+        time.sleep(gap / 2)  # The rest has no faults, and would flatter the share.
+        status = json.loads(run(LOCKSTEP, "status", "--json", "run").out)
+        print(status)
+        nodes.wait(count * gap)
+    assert status["step"] < summary("run")["step"]
+    assert status["useful_share"] >= 0.75
     assert_same_run("run", "whole")
-    assert useful_percent(output) >= 75
 
 
 @pytest.mark.slow

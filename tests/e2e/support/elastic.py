@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from pathlib import Path
 
 import psutil
@@ -48,10 +47,6 @@ def assert_same_run(run_dir, unbroken):
     assert summary(run_dir)["status"] == "finished"
     assert summary(run_dir)["weights_sha256"] == summary(unbroken)["weights_sha256"]
     assert Path(run_dir, "metrics.csv").read_text() == Path(unbroken, "metrics.csv").read_text()
-
-
-def useful_percent(output):
-    return int(re.findall(r"(\d+)% of the time was useful", output)[-1])
 
 
 class Launchers(contextlib.ExitStack):
