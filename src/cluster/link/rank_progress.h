@@ -31,7 +31,8 @@ class RankProgress {
 
   void leave_collective() {
     const std::scoped_lock lock(mutex_);
-    if (depth_ > 0 && --depth_ == 0) waited_ += std::chrono::steady_clock::now() - waits_since_;
+    if (depth_ == 1) waited_ += std::chrono::steady_clock::now() - waits_since_;
+    if (depth_ > 0) --depth_;
     note_progress();
   }
 

@@ -50,6 +50,7 @@ std::string train_help(std::vector<std::string> arguments, const TrainerOptions&
   const Flags flags = flags_for(job);
   options::FlagList all = options::all_flags(options, &flags);
   for (options::Flag& flag : all) {
+    if (flag.name == "max-epochs") flag.help = "Epochs to train; -1: no limit";
     if (!values.contains(flag.name)) continue;
     flag.default_value = values.at(flag.name);
     const auto other = for_folders.find(flag.name);
