@@ -30,7 +30,9 @@ def test_a_scripts_last_lines_are_the_ranks_traceback(fault, words):
     result = run(*LAUNCH, "--timeout", 6, FAULTY, fault).expect(1)
     report = result.err[result.err.rindex("error: ") :]
     assert all(word in report for word in ["rank 1", "Traceback", *words]), result.err
-    assert result.err.count("error: ") == result.err.count(words[-1]) == 1, result.err
+    assert result.err.count("error: ") == 1, result.err
+    # PyTorch may chain two exceptions for one dead worker, and both are in the one report.
+    assert result.err.count(words[-1]) == report.count(words[-1]), result.err
     assert summary("run")["status"] == "failed"
     wait_until(lambda: not any(alive(rank_pid("run", rank)) for rank in (0, 1)), 10)
 

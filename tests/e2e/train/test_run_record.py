@@ -95,7 +95,16 @@ def test_a_misspelt_monitor_costs_no_checkpoint():
 
 
 def test_none_counts_as_given():
-    flags = ["--monitor-mode", "max", "--early-stopping-patience", 1, "--max-epochs", 4]
+    flags = [
+        "--monitor-mode",
+        "max",
+        "--early-stopping-patience",
+        1,
+        "--max-epochs",
+        4,
+        "--seed",
+        1,
+    ]
     assert train("run", *SMALL, *flags)["step"] == 6
     assert "stopped early" in attempt().expect(0).out
     assert train("run", "--early-stopping-patience", "none")["step"] == 12
