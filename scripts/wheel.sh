@@ -1,24 +1,12 @@
 # ./dev wheel [--python PYTHON] [--output DIR]
 source "$(dirname "$0")/lib/common.sh"
+source "$root/scripts/lib/wheel_options.sh"
 source "$root/scripts/lib/bundle.sh"
 source "$root/scripts/lib/bundle_python.sh"
 
 usage_error() { die "$1" "use: ./dev wheel [--python PYTHON] [--output DIR]" 2; }
 
-python='' output=$root/dist
-while (($#)); do
-  case $1 in
-    --python=* | --output=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
-    --python | --output)
-      [[ -n ${2:-} ]] || usage_error "$1 needs a value"
-      printf -v "${1#--}" %s "$2"
-      shift
-      ;;
-    -h | --help) exec "$root/dev" --help ;;
-    *) usage_error "there is no option $1" ;;
-  esac
-  shift
-done
+read_wheel_options "$@"
 [[ $conda != none ]] ||
   die "a wheel needs conda-forge's compiler, which builds for glibc $oldest_glibc" \
     "install micromamba, mamba or conda, or use pip install --no-build-isolation ."

@@ -9,6 +9,7 @@
 #include <array>
 
 #include "base/json.h"
+#include "base/os/file_time.h"
 #include "base/text.h"
 #include "cluster/elastic/lease.h"
 
@@ -26,15 +27,6 @@ constexpr std::string_view kGeneration = "generation-";
 constexpr std::string_view kNode = "node-";
 constexpr double kLongestSilence = 3;
 constexpr std::size_t kMostBoardBytes = std::size_t{64} << 20U;
-
-/// 0 if there is no such file. It is opened, since NFS answers a plain stat from its cache.
-double written_at(const Path& file) {
-  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  struct stat found{};
-  if (!fd || ::fstat(fd.get(), &found) != 0) return 0;
-  return static_cast<double>(found.st_mtim.tv_sec) +
-         static_cast<double>(found.st_mtim.tv_nsec) / 1e9;
-}
 
 // A notice is named after the generation that it calls for, which is all that ranks are told.
 Path notice_for(const Path& successor, Board::Notice notice) {
@@ -56,7 +48,7 @@ Record read_record(const Path& file) {
 }  // namespace
 
 void check_lease(const Path& successor) {
-  if (written_at(successor) == 0) return;
+  if (modified_at(successor) == 0) return;
   throw Error("the job has gone on without this rank, so it writes nothing more",
               "none is needed; its node joins again if it can");
 }
@@ -66,7 +58,7 @@ void tell_of_advance(const Path& successor) {
 }
 
 bool is_regrouping(const Path& successor) {
-  return written_at(notice_for(successor, Board::Notice::kRegroup)) != 0;
+  return modified_at(notice_for(successor, Board::Notice::kRegroup)) != 0;
 }
 
 Board::Board(const Path& directory, std::string own_id)
@@ -96,11 +88,11 @@ void Board::post(const Applicant& self) {
 }
 
 std::vector<Applicant> Board::posted(bool lately) const {
-  const double now = written_at(directory_ / fmt::format("{}{}", kNode, own_id_));
+  const double now = modified_at(directory_ / fmt::format("{}{}", kNode, own_id_));
   std::vector<Applicant> all;
   for (const auto& entry : std::filesystem::directory_iterator(directory_)) {
     if (!entry.path().filename().string().starts_with(kNode)) continue;
-    const double at = written_at(entry.path());
+    const double at = modified_at(entry.path());
     try {
       if ((now - at < kLongestSilence) == lately)
         all.push_back(read_record<Applicant>(entry.path()));
@@ -124,7 +116,7 @@ Generation Board::latest() const {
 }
 
 std::optional<Generation> Board::read(std::int64_t number) const {
-  if (written_at(path_of(number)) == 0) return std::nullopt;
+  if (modified_at(path_of(number)) == 0) return std::nullopt;
   return read_record<Generation>(path_of(number));
 }
 
@@ -143,7 +135,7 @@ void Board::give(Notice notice, std::int64_t generation) const {
 }
 
 bool Board::has(Notice notice, std::int64_t generation) const {
-  return written_at(notice_for(path_of(generation + 1), notice)) != 0;
+  return modified_at(notice_for(path_of(generation + 1), notice)) != 0;
 }
 
 }  // namespace lockstep

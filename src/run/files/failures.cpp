@@ -1,13 +1,13 @@
 #include "run/files/failures.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cmath>
 #include <span>
 
 #include "base/json.h"
+#include "base/os/file_time.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "run/files/append_lines.h"
@@ -40,15 +40,6 @@ std::int64_t last_logged_step(const Path& run_dir) {
   return last;
 }
 
-/// 0 if there is no checkpoint.
-double last_saved_at(const Path& run_dir) {
-  struct stat found{};
-  const Path manifest = run_dir / run_file::kCheckpoints / "last/manifest.json";
-  if (::stat(manifest.c_str(), &found) != 0) return 0;
-  return static_cast<double>(found.st_mtim.tv_sec) +
-         static_cast<double>(found.st_mtim.tv_nsec) / 1e9;
-}
-
 /// A Python error begins with its rank, and ends with its cause.
 std::string headline_of(const std::string& cause) {
   const std::vector<std::string> lines =
@@ -66,7 +57,8 @@ void record_setback(const Path& run_dir, const std::string& cause, std::int64_t 
   const auto info = read_run_info(run_dir);
   const double began =
       info && !info->starts.empty() ? std::min(info->starts.back().time, now) : now;
-  const double saved = std::clamp(last_saved_at(run_dir), began, now);
+  const Path manifest = run_dir / run_file::kCheckpoints / "last/manifest.json";
+  const double saved = std::clamp(modified_at(manifest), began, now);
   const Setback setback{
       .time = now,
       .cause = redact_message(cause),

@@ -1,13 +1,12 @@
 #include "run/files/run_state.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <lockstep/error.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/os/file_time.h"
 #include "base/text.h"
 #include "run/files/layout.h"
 #include "run/loggers/provenance.h"
@@ -20,15 +19,6 @@ constexpr int kMostLevels = 3;
 constexpr double kLongestSilence = 120;
 constexpr std::array kLiveFiles = {run_file::kMetrics, run_file::kSystem, run_file::kRunInfo,
                                    run_file::kSummary, "logs/rank-0.log"};
-
-/// 0 if there is no such file. It is opened since NFS answers a plain stat from its cache.
-double modified_at(const Path& file) {
-  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  struct stat found{};
-  if (!fd || ::fstat(fd.get(), &found) != 0) return 0;
-  return static_cast<double>(found.st_mtim.tv_sec) +
-         (static_cast<double>(found.st_mtim.tv_nsec) / 1e9);
-}
 
 void add_runs(const Path& directory, int levels, std::vector<Path>& runs) {
   if (is_run_directory(directory)) {
