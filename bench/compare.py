@@ -1,4 +1,4 @@
-"""Measures lockstep beside Lightning, tuned DDP, torch.compile and Open MPI, taking turns.
+"""Measures lockstep beside Lightning, tuned DDP, torch.compile, JAX and Open MPI, taking turns.
 
 Prints Markdown tables, and adds the figures to a JSON file. docs/performance.md has the method.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from lib import all_reduce, hosts
 from lib.choices import some_of
-from lib.contenders import BARE, COMPILED, DDP, LIGHTNING, LOCKSTEP, OPEN_MPI, Contenders
+from lib.contenders import BARE, COMPILED, DDP, JAX, LIGHTNING, LOCKSTEP, OPEN_MPI, Contenders
 from lib.markdown import number
 from lib.processes import Command, Failed, figures, peer_command, run, scratch_directory
 from lib.results import Results, default_file
@@ -23,8 +23,15 @@ from lib.rows import PEAK, ROWS, TOO_SLOW_BY_DEFAULT, Row
 from lib.tables import report
 from lib.workloads import RANKS, WORKLOADS
 
-TRAINERS = {"lockstep": LOCKSTEP, "lightning": LIGHTNING, "ddp": DDP, "compile": COMPILED}
+TRAINERS = {
+    "lockstep": LOCKSTEP,
+    "lightning": LIGHTNING,
+    "ddp": DDP,
+    "compile": COMPILED,
+    "jax": JAX,
+}
 OVERHEAD_STEPS = 20_000
+CROWDED_STEPS, CROWDED_SECONDS = 3000, 10  # Whichever ends the run first.
 
 
 def measure(
@@ -51,6 +58,11 @@ def measure(
     if row.kind == "memory":
         work = dataclasses.replace(work, steps=max(5, round(length * work.steps / 3)))
         return {"": max(contenders.megabytes(name, work))}
+    if row.kind == "crowded":
+        work = dataclasses.replace(work, steps=max(2, round(length * CROWDED_STEPS)))
+        busy_processes = row.busy_processes if name == LOCKSTEP else 0
+        seconds = max(CROWDED_SECONDS, round(length * CROWDED_SECONDS))
+        return {"": contenders.rate_beside(busy_processes, work, seconds)}
     work = dataclasses.replace(work, steps=max(2, round(length * work.steps)))
     return {"": contenders.rate(name, work, nodes)}
 
@@ -67,7 +79,9 @@ def entrants(row: Row, chosen: list[str] | None) -> list[str]:
     ]
 
 
-def obstacle(row: Row, name: str) -> str:
+def obstacle(row: Row, name: str, contenders: Contenders) -> str:
+    if name == JAX and not (contenders.jax_python and contenders.jax_python.exists()):
+        return "JAX is not installed"
     if row.kind == "cluster" and not hosts.available():
         return hosts.NEEDS
     return "mpicc is not installed" if name == OPEN_MPI and not shutil.which("mpicc") else ""
@@ -77,8 +91,8 @@ def measure_row(
     key: str, contenders: Contenders, arguments: argparse.Namespace, results: Results, began: str
 ) -> None:
     row, names = ROWS[key], entrants(ROWS[key], arguments.contenders)
-    for name in [name for name in names if obstacle(row, name)]:
-        results.of(key, name, began).absent = obstacle(row, name)
+    for name in [name for name in names if obstacle(row, name, contenders)]:
+        results.of(key, name, began).absent = obstacle(row, name, contenders)
         names.remove(name)
     needs_hosts = row.kind == "cluster" and names
     with hosts.started(RANKS) if needs_hosts else contextlib.nullcontext() as nodes:
@@ -105,6 +119,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--lockstep", type=Path, required=True, help="the lockstep program")
     add("--data-dir", type=Path, help="Fashion-MNIST's files (default: synthetic images)")
+    add("--jax-python", type=Path, help="a Python with JAX (default: JAX is left out)")
     add("--only", type=some_of(parts), metavar="A,B", help=f"of {', '.join(parts)}")
     add("--contenders", type=some_of(TRAINERS), metavar="A,B", help=f"of {', '.join(TRAINERS)}")
     add("--rounds", type=int, default=3, help="runs of each contender (default: 3)")
@@ -134,7 +149,9 @@ def measure_all(arguments: argparse.Namespace, results: Results) -> None:
     results.take(Results(processor()))
     began = datetime.now(UTC).isoformat(timespec="seconds")
     with scratch_directory() as scratch:
-        contenders = Contenders(arguments.lockstep, arguments.data_dir, scratch, cores)
+        contenders = Contenders(
+            arguments.lockstep, arguments.data_dir, scratch, cores, jax_python=arguments.jax_python
+        )
         for key in arguments.only:
             if key == PEAK:
                 results.peak = figures(run(Command(peer_command("peak"))))

@@ -9,7 +9,7 @@ fi
 
 # The programs that each needs besides lockstep.
 case $name in
-  compare) programs=(char_transformer trainer_overhead all_reduce lockstep_python) ;;
+  compare) programs=(char_transformer trainer_overhead default_layout all_reduce lockstep_python) ;;
   growth) programs=(tiny_run all_reduce lockstep_python) ;;
   gpu) programs=(lockstep_python) ;;
   checkpoint_stall | save_cost) programs=(heavy_state) ;;
@@ -30,5 +30,14 @@ if [[ $name == compare || $name == halving ]]; then
     warn "Fashion-MNIST is not to be had, so all train on synthetic data"
   fi
 fi
+jax=()
+if [[ $name == compare ]]; then
+  if use_jax; then
+    jax=(--jax-python "$jax_python")
+  else
+    warn "JAX is not to be had, so it is left out"
+  fi
+fi
 say "Measuring; keep the machine otherwise idle"
-exec "$peers/python" "$root/bench/$name.py" --lockstep "$build_dir/bin/lockstep" "${data[@]}" "$@"
+exec "$peers/python" "$root/bench/$name.py" --lockstep "$build_dir/bin/lockstep" \
+  "${data[@]}" "${jax[@]}" "$@"

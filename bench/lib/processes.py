@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -28,6 +28,7 @@ class Failed(SystemExit):
 class Command:
     words: Sequence[object]
     env: Mapping[str, str] = field(default_factory=dict)
+    good_statuses: Collection[int] = (0,)
 
 
 class Running:
@@ -36,6 +37,7 @@ class Running:
     def __init__(self, *commands: Command, patience: float = PATIENCE) -> None:
         self._patience = patience
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._commands = commands
         self._lines = [[str(word) for word in command.words] for command in commands]
         self.began = time.monotonic()
         self._started = [
@@ -72,9 +74,10 @@ class Running:
     def busy(self) -> bool:
         """Whether any is still running. Raises Failed as soon as one has."""
         statuses = [started.poll() for started in self._started]
-        for words, status in zip(self._lines, statuses, strict=True):
-            if status or time.monotonic() - self.began > self._patience:
-                how = f"exited with {status}" if status else f"took over {self._patience:.0f} s"
+        for command, words, status in zip(self._commands, self._lines, statuses, strict=True):
+            failed = status is not None and status not in command.good_statuses
+            if failed or time.monotonic() - self.began > self._patience:
+                how = f"exited with {status}" if failed else f"took over {self._patience:.0f} s"
                 raise Failed(f"{self.output()}\nerror: this {how}: {shlex.join(words)}")
         return None in statuses
 
@@ -123,7 +126,7 @@ def figures(output: str) -> dict[str, float]:
 
 
 def peer_command(
-    module: str, *arguments: object, under_lockstep: Path | None = None
+    module: str, *arguments: object, under_lockstep: Path | None = None, python: Path | None = None
 ) -> list[object]:
     """`under_lockstep` is the directory that holds lockstep's Python package."""
     path = filter(None, [BENCH, under_lockstep, os.environ.get("PYTHONPATH")])
@@ -131,7 +134,7 @@ def peer_command(
     return [
         "env",
         "PYTHONPATH=" + ":".join(map(str, path)),
-        sys.executable,
+        python or sys.executable,
         *launch,
         "-m",
         f"peers.{module}",

@@ -12,6 +12,8 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 APART = "\N{DAGGER}"
 TITLES = {
     "rate": "Samples a second",
+    "layout": "Samples a second in C++, in PyTorch's default layout",
+    "crowded": "Samples a second with no flags for ranks or threads",
     "scaling": "Samples a second: two ranks of one job, and of two",
     "cluster": "Samples a second on two simulated nodes",
     "overhead": "Microseconds a step",
@@ -63,10 +65,10 @@ def lines(results: Results, kind: str) -> Iterator[list[str]]:
 def shares_of_peak(results: Results) -> Iterator[list[str]]:
     for name, row in ROWS.items():
         ours = results.series.get(name, {}).get(LOCKSTEP)
-        if row.kind != "rate" or not ours or not ours.values:
+        if not row.is_rate or not ours or not ours.values:
             continue
-        if peak := RANKS * results.peak.get(WORKLOADS[row.workload].precision, 0):
-            operations = results.peak[row.workload]
+        peak = RANKS * results.peak.get(WORKLOADS[row.workload].precision, 0)
+        if peak and (operations := results.peak.get(row.workload)):
             rate = operations * ours.median
             cells = map(number, (operations / 1e6, rate / 1e9, peak / 1e9))
             yield [row.title, *cells, f"{rate / peak:.0%}"]

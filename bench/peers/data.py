@@ -1,6 +1,5 @@
 """The peers' batches: what lockstep reads, read in the quickest way that PyTorch offers."""
 
-import gzip
 import random
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,38 +10,38 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
 from lib.workloads import Workload
+from peers import idx
+from peers.as_written import VOCABULARY
 from peers.models import PADDING
 
 Batch = Sequence[Tensor]
 Data = tuple[int, Callable[[Tensor], Batch]]  # How many samples, and the batch of some indices.
-
-
-def read_idx(file: Path, header_bytes: int) -> Tensor:
-    content = (
-        file.read_bytes() if file.exists() else gzip.decompress(Path(f"{file}.gz").read_bytes())
-    )
-    return torch.frombuffer(bytearray(content), dtype=torch.uint8, offset=header_bytes)
+TOKENS_A_SEQUENCE = 128
 
 
 def images_in_memory(work: Workload, folder: Path | None) -> Data:
     """Kept as bytes, as lockstep keeps them. A batch is one look-up, with no DataLoader."""
-    side, channels = work.image_size, 3 if work.model.startswith("resnet") else 1
+    side, channels = work.image_size, work.channels
     if folder:
-        images = read_idx(folder / "train-images-idx3-ubyte", 16).view(-1, side, side, channels)
-        labels = read_idx(folder / "train-labels-idx1-ubyte", 8).long()
+        images = torch.from_numpy(idx.images(folder)).view(-1, side, side, channels)
+        labels = torch.from_numpy(idx.labels(folder)).long()
     else:
         # lockstep makes colour images as it needs them, so many would count against the peers.
         count = 8192 if channels == 1 else 512
         images = torch.randint(256, (count, side, side, channels), dtype=torch.uint8)
-        labels = torch.randint(10, (count,))
+        labels = torch.randint(10, (count, side, side) if work.model == "unet" else (count,))
 
+    if work.as_written:
+        # With one channel, contiguous() would keep strides that pass for channels-last.
+        images = images.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
     if work.on_gpu:
         images, labels = images.cuda(), labels.cuda()
 
     def batch(indices: Tensor) -> Batch:
         indices = indices.to(images.device, non_blocking=True)
-        pixels = images.index_select(0, indices).permute(0, 3, 1, 2).float().div_(255)
-        return pixels, labels.index_select(0, indices)
+        pixels = images.index_select(0, indices)
+        pixels = pixels if work.as_written else pixels.permute(0, 3, 1, 2)
+        return pixels.float().div_(255), labels.index_select(0, indices)
 
     return len(labels), batch
 
@@ -77,7 +76,15 @@ def sums() -> Data:
     return len(lines), batch
 
 
+def random_tokens() -> Data:
+    """A batch has no targets: the tokens are their own."""
+    tokens = torch.randint(VOCABULARY, (512, TOKENS_A_SEQUENCE))
+    return len(tokens), lambda indices: (tokens.index_select(0, indices),)
+
+
 def load(work: Workload, folder: Path | None) -> Data:
+    if work.model == "distilgpt2":
+        return random_tokens()
     if work.model == "transformer":
         return sums()
     return jpegs(work, folder) if work.from_jpegs and folder else images_in_memory(work, folder)

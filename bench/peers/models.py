@@ -11,10 +11,12 @@ from torch.nn import functional
 from torch.optim.lr_scheduler import LambdaLR
 
 from lib.workloads import ADAM_RATE, MOMENTUM, SGD_RATE, Workload
+from peers import as_written
 
 PADDING = -100  # The target that cross-entropy ignores.
 ALPHABET, CONTEXT, HEADS, WIDTH, LAYERS = 256, 64, 4, 64, 2
 ADAMW_RATE, WARM_UP_STEPS = 3e-3, 50
+FINE_TUNING_RATE = 5e-5
 
 
 class Block(nn.Module):
@@ -61,6 +63,8 @@ def dense(*widths: int) -> list[nn.Module]:
 
 
 def network(work: Workload) -> nn.Module:
+    if work.as_written:
+        return as_written.network(work.model)
     if work.model == "transformer":
         return CharTransformer()
     if work.model == "mlp":
@@ -78,8 +82,13 @@ def network(work: Workload) -> nn.Module:
 
 
 def loss(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+    if len(batch) == 1:  # A language model of transformers' works out its own.
+        own: Tensor = model(input_ids=batch[0], labels=batch[0]).loss
+        return own
     inputs, targets = batch
-    return functional.cross_entropy(model(inputs), targets.flatten(), ignore_index=PADDING)
+    scores = model(inputs)
+    targets = targets.flatten() if scores.dim() == 2 else targets  # Or else, one for each pixel.
+    return functional.cross_entropy(scores, targets, ignore_index=PADDING)
 
 
 def optimizer(work: Workload, model: nn.Module, fused: bool | None = None) -> torch.optim.Optimizer:
@@ -87,6 +96,8 @@ def optimizer(work: Workload, model: nn.Module, fused: bool | None = None) -> to
         return torch.optim.Adam(model.parameters(), ADAM_RATE, fused=fused)
     if work.optimizer == "sgd":
         return torch.optim.SGD(model.parameters(), SGD_RATE, MOMENTUM, fused=fused)
+    if work.as_written:
+        return torch.optim.AdamW(model.parameters(), FINE_TUNING_RATE, fused=fused)
     groups: list[dict[str, object]] = [
         {"params": [each for each in model.parameters() if each.dim() > 1]},
         {"params": [each for each in model.parameters() if each.dim() <= 1], "weight_decay": 0},

@@ -1,6 +1,7 @@
 """Prints each model's floating-point operations a sample, and the most that one core can do."""
 
 import time
+from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -10,18 +11,26 @@ from lib.workloads import WORKLOADS, Workload
 from peers import data, models
 
 
+def convolution_backward(
+    output: torch.Size, inputs: torch.Size, weight: torch.Size, *rest: Any, **_: object
+) -> int:
+    """Each gradient costs what the forward pass does. The counter's own rule overlooks groups."""
+    *_sizes, transposed, _output_padding, _groups, wanted = rest
+    places = inputs if transposed else output
+    return 2 * weight.numel() * (places.numel() // places[1]) * int(sum(wanted[:2]))
+
+
 def operations_a_sample(work: Workload) -> float:
-    """Of the matrix products and convolutions, forward and backward."""
-    if work.model == "transformer":
-        batch = data.sums()[1](torch.arange(work.batch_size))
-    else:
-        shape = (2, 3 if work.model == "resnet18" else 1, work.image_size, work.image_size)
-        batch = torch.zeros(shape), torch.zeros(2, dtype=torch.long)
-    model = models.network(work)
+    """Of the matrix products and convolutions, forward and backward. None is carried out."""
+    samples = data.load(work, None)[1](torch.arange(work.batch_size))
+    with torch.device("meta"):
+        model = models.network(work)
+    rules = {torch.ops.aten.convolution_backward: convolution_backward}
+    counter = FlopCounterMode(display=False, custom_mapping=rules)
     # The counter does not know the CPU's fused attention.
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        models.loss(model, batch).backward()
-    return float(counter.get_total_flops()) / len(batch[0])
+    with sdpa_kernel(SDPBackend.MATH), counter:
+        models.loss(model, [tensor.to("meta") for tensor in samples]).backward()
+    return float(counter.get_total_flops()) / work.batch_size
 
 
 def best_rate(dtype: torch.dtype, side: int) -> float:
@@ -39,8 +48,11 @@ def best_rate(dtype: torch.dtype, side: int) -> float:
 
 def main() -> None:
     torch.set_num_threads(1)
+    counted: dict[tuple[str, int], float] = {}
     for work in WORKLOADS.values():
-        print(f"figure {work.name} {operations_a_sample(work)}")
+        if (model := (work.model, work.image_size)) not in counted:
+            counted[model] = operations_a_sample(work)
+        print(f"figure {work.name} {counted[model]}")
     precisions = {"32-true": torch.float32}
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         precisions["bf16-mixed"] = torch.bfloat16

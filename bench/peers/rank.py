@@ -14,7 +14,7 @@ from peers import data
 
 
 class Rank:
-    """Iterating gives the batches. As in lockstep, the first tenth of the steps is not timed."""
+    """Iterating gives the batches. The first steps are not timed."""
 
     def __init__(self) -> None:
         parser = argparse.ArgumentParser()
@@ -30,7 +30,7 @@ class Rank:
         self.compile: bool = arguments.compile
         self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self._data = data.load(self.work, arguments.data)
-        self._untimed_steps = self.work.steps // 10
+        self._untimed_steps = self.work.untimed_steps
         self._steps_done = 0
         self._timed_from = 0.0
 

@@ -10,6 +10,8 @@ foreach(program IN LISTS programs)
 endforeach()
 
 lockstep_program(all_reduce all_reduce.cpp)
+lockstep_program(default_layout default_layout.cpp)
+lockstep_use_torch_pch(default_layout)
 
 add_custom_target(benchmarks)
-add_dependencies(benchmarks ${programs} all_reduce)
+add_dependencies(benchmarks ${programs} all_reduce default_layout)

@@ -105,6 +105,13 @@ use_azure_peers() {
   azure_python=$cache/azure-env/bin/python
 }
 
+# Sets $jax_python to a Python with JAX, or fails if that cannot be had. Call use_peers first.
+use_jax() {
+  PATH=$peers:$PATH keep_up_to_date pip_install "$cache/jax-env" \
+    "$root/scripts/requirements/jax.txt" || return
+  jax_python=$cache/jax-env/bin/python
+}
+
 # Adds what FILE lists to the peers' packages, in an environment of its own.
 pip_install_over_peers() {
   [[ -x $1/bin/pip ]] || "$peers/python" -m venv --system-site-packages "$1" || return
