@@ -20,8 +20,7 @@ lockstep_library(core lockstep base options cluster run engine train)
 target_compile_features(lockstep_core_shared PUBLIC cxx_std_20)
 target_include_directories(lockstep_core_shared PUBLIC
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(lockstep_core_shared PUBLIC lockstep::torch
-                      PRIVATE lockstep_engine) # For oneDNN, which it links privately.
+target_link_libraries(lockstep_core_shared PUBLIC lockstep::torch)
 if(TARGET lockstep_mpi)
   add_dependencies(lockstep_core_shared lockstep_mpi) # Opened at run time, so nothing links it.
 endif()

@@ -20,35 +20,54 @@ ELEMENTWISE = (
 """These run their closure once, and update each element by itself."""
 
 
+_FUSED_STATE: dict[type, str] = {
+    optim.Adam: "exp_avg",
+    optim.AdamW: "exp_avg",
+    optim.SGD: "momentum_buffer",
+}
+
+
 def _can_fuse(optimizer: optim.Optimizer, group: dict[str, Any]) -> bool:
     if (
         group["fused"] is not None
         or group["foreach"] is not None
         or group["differentiable"]
-        or group["capturable"]
+        or group.get("capturable")
+        or group.get("dampening")
     ):
         return False
+    name, is_sgd = _FUSED_STATE[type(optimizer)], type(optimizer) is optim.SGD
     for parameter in group["params"]:
         gradient = parameter.grad
         if gradient is None:
             continue
         if parameter.dtype != torch.float32 or not parameter.is_cpu or gradient.is_sparse:
             return False
+        if is_sgd and not parameter.is_contiguous():
+            return False  # The kernel would make a copy, which costs more than it saves.
         # The kernel walks all tensors in the order of their memory.
         strides = parameter.stride()
-        state = optimizer.state.get(parameter)
-        if gradient.stride() != strides or (state and state["exp_avg"].stride() != strides):
+        state = optimizer.state.get(parameter, {}).get(name)
+        if gradient.stride() != strides or (state is not None and state.stride() != strides):
             return False
     return True
 
 
+def _begin_momenta(optimizer: optim.Optimizer, group: dict[str, Any]) -> None:
+    """SGD's kernel cannot begin some while others go on. Undampened, zeros give the same."""
+    for parameter in group["params"]:
+        if parameter.grad is not None and optimizer.state[parameter].get("momentum_buffer") is None:
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+
 def fuse(optimizer: optim.Optimizer, undo: contextlib.ExitStack) -> None:
-    """Has a stock Adam on the CPU take PyTorch's fused kernel, for this update alone."""
-    if type(optimizer) in (optim.Adam, optim.AdamW):
-        for group in optimizer.param_groups:
-            if _can_fuse(optimizer, group):
-                group["fused"] = True
-                undo.callback(group.__setitem__, "fused", None)
+    """Has a stock Adam or SGD on the CPU take PyTorch's fused kernel, for this update alone."""
+    for group in optimizer.param_groups if type(optimizer) in _FUSED_STATE else ():
+        if _can_fuse(optimizer, group):
+            group["fused"] = True
+            undo.callback(group.__setitem__, "fused", None)
+            if type(optimizer) is optim.SGD and group["momentum"]:
+                _begin_momenta(optimizer, group)
 
 
 def lay_out_state(optimizer: optim.Optimizer) -> None:

@@ -1,11 +1,11 @@
 lockstep_wing(engine USES base options cluster LINKS lockstep_torch ${CMAKE_DL_LIBS})
 
-# These are compiled with flags of their own, or only for some builds of LibTorch.
+# These are compiled with flags of their own.
 set(vectorised comm/vector_kernels.cpp kernels/loops.cpp)
-set(alternatives kernels/product_in_libtorch.cpp kernels/product_in_onednn.cpp)
-lockstep_folders(lockstep_engine data optim kernels HOT EXCEPT ${alternatives} ${vectorised})
+lockstep_folders(lockstep_engine data optim HOT)
+lockstep_folders(lockstep_engine kernels kernels/convolution TOGETHER HOT EXCEPT ${vectorised})
 lockstep_folders(lockstep_engine comm comm/transports gpu torch_compat TOGETHER HOT
-                 EXCEPT ${alternatives} ${vectorised})
+                 EXCEPT ${vectorised})
 
 target_sources(lockstep_engine PRIVATE ${vectorised})
 # No fused multiply-adds, or ranks with AVX-512 and ranks with AVX2 would round updates differently.
@@ -18,14 +18,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     COMPILE_OPTIONS "-O3;-ffp-contract=fast;-mavx2;-mfma")
   set_source_files_properties(kernels/wide/avx512.cpp PROPERTIES
     COMPILE_OPTIONS "-O3;-ffp-contract=fast;-mavx512f;-mfma")
-endif()
-
-# Only the oneDNN beside LibTorch is sure to use the same OpenMP runtime.
-if(EXISTS ${LOCKSTEP_TORCH_ROOT}/lib/libdnnl.so AND EXISTS ${LOCKSTEP_TORCH_ROOT}/include/oneapi/dnnl)
-  target_sources(lockstep_engine PRIVATE kernels/product_in_onednn.cpp)
-  target_link_libraries(lockstep_engine PRIVATE ${LOCKSTEP_TORCH_ROOT}/lib/libdnnl.so)
-else()
-  target_sources(lockstep_engine PRIVATE kernels/product_in_libtorch.cpp)
 endif()
 
 # LibTorch's Gloo back end is compiled in, but Gloo's own headers are not shipped.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "train/position.h"
+#include "train/runtime/thread_waits.h"
 
 namespace lockstep {
 
@@ -36,6 +37,7 @@ class PhaseTracker {
   RunDirectory& run_;
   const Position& position_;
   std::function<void(const char*)> listener_;
+  ThreadWaits waits_;  // Here, since phases are the pulse of every loop.
   const char* phase_ = "start-up";
   bool step_under_way_ = false;
 };

@@ -24,5 +24,9 @@ foreach(folder base options cluster/launchers cluster/link cluster/supervisor ru
   set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=20 TIMEOUT 300)
 endforeach()
 
+# A processor with AVX-512 would otherwise never run the loops for AVX2.
+add_test(NAME kernels_avx2 COMMAND engine_test --gtest_filter=Kernels.*)
+set_tests_properties(kernels_avx2 PROPERTIES ENVIRONMENT ATEN_CPU_CAPABILITY=avx2 TIMEOUT 300)
+
 add_subdirectory(vision/missing_codecs)
 add_subdirectory(mutation)

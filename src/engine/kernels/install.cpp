@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/kernels/gemm.h"
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/operators.h"
 
@@ -27,6 +28,11 @@ void install() {
   add_convolution(*installed);
   add_batch_norm(*installed);
   add_max_pool(*installed);
+  if (wide_loops() == nullptr) return;
+  add_attention(*installed);
+  add_layer_norm(*installed);
+  add_gelu(*installed);
+  add_sum(*installed);
 }
 
 void uninstall() { delete std::exchange(installed, nullptr); }

@@ -1,6 +1,8 @@
 #pragma once
 #include <cstdint>
 
+#include "engine/kernels/axis.h"
+
 /// Vectorised loops over channels-last images, of float32 or bfloat16. They need no LibTorch, and
 /// each does one thread's part.
 namespace lockstep::kernels {
@@ -30,16 +32,6 @@ struct Affine {
 void channel_affine(const Pixels& pixels, const Affine& affine, const void* x, const void* other,
                     void* out);
 
-/// How a window slides along one axis.
-struct Axis {
-  std::int64_t input;
-  std::int64_t output;
-  std::int64_t window;
-  std::int64_t stride;
-  std::int64_t padding;
-
-  [[nodiscard]] std::int64_t start(std::int64_t at) const { return at * stride - padding; }
-};
 struct Windows {
   Axis y;
   Axis x;

@@ -1,51 +1,92 @@
-// Matrix products: float32 through oneDNN where MKL is not tuned for the processor, and 16-bit
+// Matrix products: float32 by our own kernel where MKL is not tuned for the processor, and 16-bit
 // types through float32 where the processor lacks them.
-#include <ATen/Context.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 #include <torch/library.h>
 
+#include "engine/kernels/gemm.h"
 #include "engine/kernels/operators.h"
-#include "engine/kernels/product.h"
 
 namespace lockstep::kernels {
 namespace {
 
-constexpr std::int64_t kLeastMatrixSide = 8;
+constexpr Index kLeastMatrixSide = 4;
+constexpr Index kLeastWorkAThread = Index{1} << 21U;  // Multiplications.
 
-// With AVX2 alone, neither oneDNN nor a kernel of our own beats MKL.
-bool onednn_is_faster() {
+// MKL uses no AVX-512 on AMD's processors. Elsewhere it is as fast as a kernel of our own.
+bool beats_mkl() {
 #ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") && least_work_for_onednn();
+  return __builtin_cpu_is("amd") && wide_loops() == &wide::kAvx512;
 #else
   return false;
 #endif
 }
 
-bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
-  const auto is_plain = [](const at::Tensor& matrix) {
-    return matrix.dim() == 2 && matrix.scalar_type() == at::kFloat && matrix.is_cpu() &&
-           matrix.is_non_overlapping_and_dense() &&
-           std::min(matrix.size(0), matrix.size(1)) >= kLeastMatrixSide;
+/// Whether these are two matrices, or two batches of them, that `gemm` should multiply.
+bool suits_gemm(const at::Tensor& left, const at::Tensor& right, Index dimensions) {
+  const auto is_plain = [&](const at::Tensor& matrix) {
+    return matrix.dim() == dimensions && is_floats(matrix) &&
+           std::min(matrix.size(-2), matrix.size(-1)) >= kLeastMatrixSide &&
+           (matrix.stride(-2) == 1 || matrix.stride(-1) == 1);
   };
-  static const bool kIsFaster = onednn_is_faster();
-  return kIsFaster && is_plain(left) && is_plain(right) && left.size(1) == right.size(0) &&
-         left.numel() * right.size(1) >= least_work_for_onednn() &&
-         at::globalContext().userEnabledMkldnn();
+  static const bool kBeatsMkl = beats_mkl();
+  return kBeatsMkl && is_plain(left) && is_plain(right) && left.size(-1) == right.size(-2) &&
+         (dimensions == 2 || left.size(0) == right.size(0));
+}
+
+Matrix matrix_of(const at::Tensor& tensor, Index in_batch = 0) {
+  return {tensor.const_data_ptr<float>() + in_batch * tensor.stride(0), tensor.size(-2),
+          tensor.size(-1), tensor.stride(-2), tensor.stride(-1)};
+}
+
+/// Threads take a block of the result each, as nearly square as their number allows.
+at::Tensor product(const Matrix& left, const Matrix& right, const float* bias) {
+  at::Tensor result = empty_floats({left.rows, right.columns});
+  auto* const out = result.data_ptr<float>();
+  const Index threads = count_shares(1 + result.numel() * left.columns / kLeastWorkAThread);
+  const Index panels = wide::in_whole_panels(right.columns) / wide::kPanel;
+  Index across = 1;
+  for (Index parts = 2; parts <= std::min(threads, panels); ++parts) {
+    const auto outline = [&](Index n) { return left.rows * n / threads + right.columns / n; };
+    if (threads % parts == 0 && outline(parts) <= outline(across)) across = parts;
+  }
+  const Index down = std::min(threads / across, left.rows);
+  for_each_index(across * down, [&](Index block) {
+    const auto row = [&](Index i) { return left.rows * (block / across + i) / down; };
+    const auto column = [&](Index i) {
+      return std::min(panels * (block % across + i) / across * wide::kPanel, right.columns);
+    };
+    gemm(left.part(row(0), row(1) - row(0), 0, left.columns),
+         right.part(0, right.rows, column(0), column(1) - column(0)),
+         bias != nullptr ? bias + column(0) : nullptr, out + row(0) * right.columns + column(0),
+         right.columns);
+  });
+  return result;
 }
 
 at::Tensor plain_mm(const at::Tensor& left, const at::Tensor& right) {
-  return suits_onednn(left, right) ? onednn_product(left, right, {}) : at::cpu::mm(left, right);
+  return suits_gemm(left, right, 2) ? product(matrix_of(left), matrix_of(right), nullptr)
+                                    : at::cpu::mm(left, right);
 }
 
 at::Tensor plain_addmm(const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right,
                        const at::Scalar& beta, const at::Scalar& alpha) {
-  const bool is_linear_layer = suits_onednn(left, right) && bias.dim() == 1 && bias.is_cpu() &&
-                               bias.size(0) == right.size(1) && bias.scalar_type() == at::kFloat &&
-                               beta.equal(1) && alpha.equal(1);
-  return is_linear_layer ? onednn_product(left, right, bias.contiguous())
+  const bool is_linear_layer =
+      suits_gemm(left, right, 2) && is_row(bias, right.size(1)) && beta.equal(1) && alpha.equal(1);
+  return is_linear_layer ? product(matrix_of(left), matrix_of(right), bias.const_data_ptr<float>())
                          : at::cpu::addmm(bias, left, right, beta, alpha);
+}
+
+at::Tensor plain_bmm(const at::Tensor& left, const at::Tensor& right) {
+  if (!suits_gemm(left, right, 3) || !shares_evenly(left.size(0))) return at::cpu::bmm(left, right);
+  at::Tensor result = empty_floats({left.size(0), left.size(1), right.size(2)});
+  auto* const out = result.data_ptr<float>();
+  for_each_index(left.size(0), [&](Index i) {
+    gemm(matrix_of(left, i), matrix_of(right, i), nullptr, out + i * result.stride(0),
+         right.size(2));
+  });
+  return result;
 }
 
 bool needs_widening(const at::Tensor& left, const at::Tensor& right) {
@@ -67,8 +108,8 @@ at::Tensor addmm(const at::Tensor& bias, const at::Tensor& left, const at::Tenso
 }
 
 at::Tensor bmm(const at::Tensor& left, const at::Tensor& right) {
-  if (!needs_widening(left, right)) return at::cpu::bmm(left, right);
-  return at::cpu::bmm(left.to(at::kFloat), right.to(at::kFloat)).to(left.dtype());
+  if (!needs_widening(left, right)) return plain_bmm(left, right);
+  return plain_bmm(left.to(at::kFloat), right.to(at::kFloat)).to(left.dtype());
 }
 
 }  // namespace

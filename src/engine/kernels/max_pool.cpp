@@ -1,4 +1,4 @@
-// Max pooling on channels-last images, one image at a time while it is in the cache.
+// Max pooling in either layout, one image at a time while it is in the cache.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/max_pool2d_with_indices_backward_cpu_dispatch.h>
@@ -7,11 +7,13 @@
 
 #include "engine/kernels/loops.h"
 #include "engine/kernels/operators.h"
+#include "engine/kernels/staged_images.h"
 
 namespace lockstep::kernels {
 namespace {
 
 constexpr std::int64_t kLeastPooledChannels = 16;
+constexpr std::int64_t kMostPooledPixels = 1 << 24;  // Which a float counts exactly.
 
 struct PoolSettings {
   at::IntArrayRef window, stride, padding, dilation;
@@ -23,8 +25,8 @@ std::optional<Windows> windows_if_suited(const at::Tensor& input, PoolSettings h
   const auto is_pair = [](at::IntArrayRef values) {
     return values.size() == 1 || values.size() == 2;
   };
-  if (!is_channels_last(input) || input.size(1) < kLeastPooledChannels || how.ceil_mode ||
-      input.size(2) * input.size(3) > std::numeric_limits<std::int32_t>::max() ||
+  if (!(is_channels_last(input) || is_planar(input)) || input.size(1) < kLeastPooledChannels || how.ceil_mode ||
+      input.size(2) * input.size(3) > kMostPooledPixels ||
       !std::ranges::all_of(std::array{how.window, how.stride, how.padding, how.dilation},
                            is_pair)) {
     return std::nullopt;
@@ -47,6 +49,46 @@ std::array<std::int64_t, 4> pooled_shape(const Windows& windows, const at::Tenso
   return {input.size(0), windows.channels, windows.y.output, windows.x.output};
 }
 
+std::tuple<at::Tensor, at::Tensor> pool_planar(const Windows& windows, const at::Tensor& input) {
+  const at::Tensor output = empty_floats(pooled_shape(windows, input));
+  const at::Tensor where = at::empty(output.sizes(), at::kLong);
+  const Index pixels = windows.y.output * windows.x.output;
+  const Index size = pixels * windows.channels;
+  for_each_share(input.size(0), [&](const Share& share) {
+    StagedImages inputs(input, 1);
+    const StagedImages outputs(output, 1);
+    const Index stride = inputs.stride();
+    const Scratch places(pixels * stride);
+    const Scratch planar_places(size);
+    for (Index image = share.begin; image < share.end; ++image) {
+      wide_loops()->max_pool(windows.y, windows.x, stride, inputs.read(image, 1),
+                             outputs.place(image), places.data());
+      outputs.write(image, 1);
+      wide_loops()->transpose_out(places.data(), {pixels, windows.channels, stride},
+                              {planar_places.data(), pixels});
+      wide_loops()->widen(planar_places.data(), size, where.data_ptr<Index>() + image * size);
+    }
+  });
+  return {output, where};
+}
+
+at::Tensor unpool_planar(const at::Tensor& gradient, const at::Tensor& input,
+                         const at::Tensor& where) {
+  const at::Tensor of_input = empty_floats(input.sizes());
+  const Index pixels_in = input.size(2) * input.size(3);
+  const Index pixels_out = where.size(2) * where.size(3);
+  for_each_run(input.size(0) * input.size(1), pixels_in, [&](const Share& planes) {
+    const float* from = gradient.const_data_ptr<float>() + planes.begin * pixels_out;
+    const Index* place = where.const_data_ptr<Index>() + planes.begin * pixels_out;
+    float* to = of_input.data_ptr<float>() + planes.begin * pixels_in;
+    for (Index plane = planes.begin; plane < planes.end; ++plane, to += pixels_in) {
+      std::fill_n(to, pixels_in, 0.0F);
+      for (Index i = 0; i < pixels_out; ++i) to[*place++] += *from++;
+    }
+  });
+  return of_input;
+}
+
 std::tuple<at::Tensor, at::Tensor> pool_forward(const at::Tensor& input, at::IntArrayRef window,
                                                 at::IntArrayRef stride, at::IntArrayRef padding,
                                                 at::IntArrayRef dilation, bool ceil_mode) {
@@ -54,6 +96,7 @@ std::tuple<at::Tensor, at::Tensor> pool_forward(const at::Tensor& input, at::Int
   if (!windows) {
     return at::cpu::max_pool2d_with_indices(input, window, stride, padding, dilation, ceil_mode);
   }
+  if (is_planar(input)) return pool_planar(*windows, input);
   const auto shape = pooled_shape(*windows, input);
   const at::Tensor output = at::empty(shape, input.options(), at::MemoryFormat::ChannelsLast);
   const at::Tensor where = at::empty(shape, at::kLong, at::MemoryFormat::ChannelsLast);
@@ -73,6 +116,7 @@ at::Tensor pool_backward(const at::Tensor& gradient, const at::Tensor& input,
     return at::cpu::max_pool2d_with_indices_backward(gradient, input, window, stride, padding,
                                                      dilation, ceil_mode, where);
   }
+  if (is_planar(input)) return unpool_planar(gradient.contiguous(), input, where.contiguous());
   const at::Tensor dense = gradient.contiguous(at::MemoryFormat::ChannelsLast);
   const at::Tensor places = where.contiguous(at::MemoryFormat::ChannelsLast);
   at::Tensor of_input = at::empty_like(input, at::MemoryFormat::ChannelsLast);

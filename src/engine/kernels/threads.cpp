@@ -32,6 +32,19 @@ bool shares_evenly(std::int64_t items) {
   return items % threads == 0 || items >= 4 * threads;
 }
 
+std::int64_t count_runs(std::int64_t count, std::int64_t size) {
+  constexpr std::int64_t kMostRuns = 128;
+  return std::min({count, kMostRuns, 1 + count * size / kFewValues});
+}
+
+void for_each_run(std::int64_t count, std::int64_t size,
+                  const std::function<void(const Share&)>& body) {
+  const std::int64_t runs = count_runs(count, size);
+  for_each_index(runs, [&](std::int64_t number) {
+    body({number, count * number / runs, count * (number + 1) / runs});
+  });
+}
+
 void for_each_share(std::int64_t items, const std::function<void(const Share&)>& body) {
   const std::int64_t shares = count_shares(items);
   for_each_index(shares, [&](std::int64_t number) {

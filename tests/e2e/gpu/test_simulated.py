@@ -18,6 +18,8 @@ pytestmark = pytest.mark.usefixtures("simulated_gpus")
 
 TRAIN = [LOCKSTEP, "train", *SGD_MLP]
 QUIET = ["--limit-val-batches", 0, "--enable-checkpointing", "false", "--log-every-n-steps", 99]
+# A loader thread uploads at its own pace, which would make the counts of two runs differ.
+QUIET += ["--num-workers", 0]
 SCRIPTS = Path(__file__).with_name("scripts")
 
 

@@ -13,7 +13,6 @@
 #include "engine/torch_compat/autograd.h"
 #include "engine/torch_compat/generators.h"
 #include "engine/torch_compat/gloo.h"
-#include "engine/torch_compat/onednn.h"
 #include "engine/torch_compat/storage.h"
 #include "engine/torch_compat/streams.h"
 
@@ -87,16 +86,6 @@ TEST(TorchCompat, AnOverrideGivesTheGlobalGeneratorsNumbersAndLeavesItAlone) {
 
 TEST(TorchCompat, TheCpusCurrentStreamIsItsDefault) {
   EXPECT_EQ(current_stream(at::kCPU), c10::Stream(c10::Stream::DEFAULT, at::kCPU));
-}
-
-TEST(TorchCompat, OneDnnMultipliesMatrices) {
-#ifdef __x86_64__
-  EXPECT_TRUE(has_onednn_matmul() || !__builtin_cpu_supports("avx512vl"));
-#endif
-  if (!has_onednn_matmul()) GTEST_SKIP() << "LibTorch will not run it on this processor";
-  const at::Tensor left = at::rand({20, 30});
-  const at::Tensor right = at::rand({30, 40});
-  EXPECT_TRUE(onednn_matmul(left, right).allclose(left.mm(right)));
 }
 
 TEST(TorchCompat, GlooSumsWithoutItsOwnHeaders) {

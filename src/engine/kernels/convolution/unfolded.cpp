@@ -1,9 +1,9 @@
 // Convolutions whose weights outweigh their images, as matrix products. oneDNN rearranges the
 // weights in each of the three passes, which then costs more than the arithmetic. Channels-last
-// weights are a matrix as they stand.
+// weights are a matrix as they stand. This serves bfloat16, and threads that have few images each.
 #include <ATen/ops/mm.h>
 
-#include "engine/kernels/convolution.h"
+#include "engine/kernels/convolution/method.h"
 #include "engine/kernels/operators.h"
 #include "engine/torch_compat/storage.h"
 
@@ -15,11 +15,14 @@ constexpr std::int64_t kMostRowsAFilter = 4;
 constexpr std::int64_t kLeastUnfoldedChannels = 32;
 
 bool suits_unfolding(const Convolution& shape, bool /*needs_input_gradient*/) {
-  return shape.windows.channels >= kLeastUnfoldedChannels &&
+  return shape.format == at::MemoryFormat::ChannelsLast && !shape.is_depthwise &&
+         shape.windows.y.dilation == 1 && shape.windows.x.dilation == 1 &&
+         shape.windows.channels >= kLeastUnfoldedChannels &&
          shape.images * shape.pixels_out() <= kMostRowsAFilter * shape.filters;
 }
 
-at::Tensor unfolded(const Convolution& shape, const at::Tensor& input) {
+at::Tensor unfolded(const Convolution& shape, const at::Tensor& images) {
+  const at::Tensor input = images.contiguous(at::MemoryFormat::ChannelsLast);
   const Windows& windows = shape.windows;
   at::Tensor rows = at::empty(
       {shape.images * shape.pixels_out(), windows.y.window * windows.x.window * windows.channels},
@@ -53,7 +56,7 @@ Operands unfolded_backward(const Convolution& shape, const Operands& operands,
   Operands of;
   if (wanted.input) {
     const at::Tensor rows = at::mm(pixels, as_matrix(operands.weight));
-    of.input = empty_images(operands.input.sizes(), gradient.scalar_type());
+    of.input = at::empty(shape.input_shape(), gradient.options(), shape.format);
     for_each_index(shape.images, [&](std::int64_t image) {
       fold_image(shape.windows, image, rows.const_data_ptr(), of.input.data_ptr());
     });

@@ -1,6 +1,5 @@
 // Chooses how to compute a convolution, by its types and shapes.
-#include "engine/kernels/convolution.h"
-
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/from_blob.h>
@@ -9,12 +8,11 @@
 
 #include <vector>
 
+#include "engine/kernels/convolution/method.h"
 #include "engine/kernels/operators.h"
 
 namespace lockstep::kernels {
 namespace {
-
-using Triple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
 struct ConvolutionSettings {
   at::IntArrayRef stride, padding, dilation;
@@ -29,38 +27,54 @@ struct NoAutocast {
   c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
 };
 
-/// Nothing unless LibTorch's result would be channels-last too.
+/// For a transposed convolution, the one of which it is the input's gradient.
 std::optional<Convolution> shape_of(const at::Tensor& input, const at::Tensor& weight,
                                     const ConvolutionSettings& how) {
   if (!is_images(input) || !is_images(weight) || weight.dtype() != input.dtype() ||
-      weight.size(1) != input.size(1) || how.transposed || how.groups != 1 ||
-      how.stride.size() != 2 || how.padding.size() != 2 || how.dilation != at::IntArrayRef{1, 1} ||
-      (input.suggest_memory_format() != at::MemoryFormat::ChannelsLast &&
-       weight.suggest_memory_format() != at::MemoryFormat::ChannelsLast)) {
+      how.stride.size() != 2 || how.padding.size() != 2 || how.dilation.size() != 2 ||
+      (how.transposed && how.output_padding.size() != 2)) {
+    return std::nullopt;
+  }
+  const Index channels = weight.size(1) * how.groups;
+  const bool is_depthwise = how.groups > 1 && weight.size(0) == how.groups && weight.size(1) == 1;
+  if ((how.groups != 1 && !is_depthwise) ||
+      input.size(1) != (how.transposed ? weight.size(0) : channels)) {
     return std::nullopt;
   }
   std::array<Axis, 2> axes{};
   for (int i = 0; i < 2; ++i) {
-    const std::int64_t room = input.size(2 + i) + 2 * how.padding[i] - weight.size(2 + i);
-    if (room < 0 || how.stride[i] < 1 || how.padding[i] < 0) return std::nullopt;
-    axes[i] = {input.size(2 + i), room / how.stride[i] + 1, weight.size(2 + i), how.stride[i],
-               how.padding[i]};
+    const Index reach = how.dilation[i] * (weight.size(2 + i) - 1) + 1 - 2 * how.padding[i];
+    const Index spare = how.transposed ? how.output_padding[i] : 0;
+    const Index given = input.size(2 + i);
+    const Index size = how.transposed ? (given - 1) * how.stride[i] + reach + spare : given;
+    if (size < std::max<Index>(reach, 1) || how.dilation[i] < 1 || how.padding[i] < 0 ||
+        spare < 0 || spare >= how.stride[i]) {
+      return std::nullopt;
+    }
+    axes[i] = {size,           (size - reach) / how.stride[i] + 1, weight.size(2 + i), how.stride[i],
+               how.padding[i], how.dilation[i]};
   }
-  return Convolution{{axes[0], axes[1], input.size(1), input.scalar_type() == at::kBFloat16},
+  // LibTorch's rule, since programs may view the results.
+  const bool is_last = input.suggest_memory_format() == at::MemoryFormat::ChannelsLast ||
+                       weight.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
+  return Convolution{{axes[0], axes[1], channels, input.scalar_type() == at::kBFloat16},
                      input.size(0),
-                     weight.size(0)};
+                     weight.size(0),
+                     is_depthwise,
+                     is_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous};
 }
 
 const ConvolutionMethod* method_for(const std::optional<Convolution>& shape,
                                     bool needs_input_gradient) {
-  for (const ConvolutionMethod* method : {&kByWinograd, &kByUnfolding, &kDirectly}) {
+  for (const ConvolutionMethod* method :
+       {&kByWinograd, &kByTaps, &kDepthwise, &kDirectly, &kByUnfolding}) {
     if (shape && method->suits(*shape, needs_input_gradient)) return method;
   }
   return nullptr;
 }
 
 at::Tensor dense(const at::Tensor& images) {
-  return images.contiguous(at::MemoryFormat::ChannelsLast);
+  return images.is_contiguous() ? images : images.contiguous(images.suggest_memory_format());
 }
 
 at::Tensor as(at::ScalarType type, const at::Tensor& tensor) {
@@ -69,6 +83,17 @@ at::Tensor as(at::ScalarType type, const at::Tensor& tensor) {
 
 /// LibTorch's own sum of these is scalar.
 at::Tensor sum_by_channel(const at::Tensor& images) {
+  if (!images.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+    if (!is_floats(images) || wide_loops() == nullptr) return images.sum({0, 2, 3});
+    const wide::Runs runs{images.size(0), images.size(2) * images.size(3), images[0].numel()};
+    const at::Tensor sums = empty_floats({images.size(1)});
+    for_each_index(images.size(1), [&](Index c) {
+      const float* const first = images.const_data_ptr<float>() + c * runs.length;
+      sums.data_ptr<float>()[c] =
+          static_cast<float>(wide_loops()->gradient_sums(first, nullptr, runs, 0).sum);
+    });
+    return sums;
+  }
   const PixelParts parts(images);
   const std::vector<float> zeros(parts.channels);
   std::vector<double> sums(parts.count * parts.channels);
@@ -86,16 +111,22 @@ at::Tensor sum_by_channel(const at::Tensor& images) {
 at::Tensor forward(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                    const ConvolutionSettings& how) {
   const auto shape = shape_of(input, weight, how);
-  const ConvolutionMethod* const method = method_for(shape, false);
+  const ConvolutionMethod* const method = method_for(shape, how.transposed);
+  const Index filters = !shape ? 0 : how.transposed ? shape->windows.channels : shape->filters;
   const bool bias_fits = !bias.defined() || (bias.dtype() == input.dtype() && bias.is_cpu() &&
-                                             bias.dim() == 1 && bias.size(0) == weight.size(0));
+                                             bias.dim() == 1 && bias.size(0) == filters);
   if (!shape || method == nullptr || !bias_fits) {
     return at::compositeexplicitautograd::convolution(input, weight, bias, how.stride, how.padding,
                                                       how.dilation, how.transposed,
                                                       how.output_padding, how.groups);
   }
-  return method->forward(*shape, {dense(input), dense(weight)},
-                         bias.defined() ? bias.contiguous() : bias);
+  if (!how.transposed) {
+    return method->forward(*shape, {dense(input), dense(weight)},
+                           bias.defined() ? bias.contiguous() : bias);
+  }
+  const at::Tensor output =
+      method->backward(*shape, {.weight = dense(weight)}, dense(input), {true, false}).input;
+  return bias.defined() ? output.add_(bias.view({-1, 1, 1})) : output;
 }
 
 Triple backward(const at::Tensor& gradient, const Operands& operands,
@@ -103,17 +134,24 @@ Triple backward(const at::Tensor& gradient, const Operands& operands,
                 std::array<bool, 3> wanted) {
   const auto& [input, weight] = operands;
   const auto shape = shape_of(input, weight, how);
-  const ConvolutionMethod* const method = method_for(shape, wanted[0]);
+  const ConvolutionMethod* const method = method_for(shape, wanted[0] && !how.transposed);
   if (!shape || method == nullptr || gradient.dtype() != input.dtype() ||
-      gradient.sizes() != at::IntArrayRef(shape->output_shape())) {
+      !gradient.is_cpu() ||
+ gradient.sizes() != at::IntArrayRef(how.transposed ? shape->input_shape() : shape->output_shape())) {
     return at::compositeexplicitautograd::convolution_backward(
         gradient, input, weight, bias_sizes, how.stride, how.padding, how.dilation, how.transposed,
         how.output_padding, how.groups, wanted);
   }
   const at::Tensor pixels = dense(gradient);
   const at::Tensor of_bias = wanted[2] ? sum_by_channel(pixels) : at::Tensor();
-  const Operands of =
-      method->backward(*shape, {dense(input), dense(weight)}, pixels, {wanted[0], wanted[1]});
+  Operands of;
+  if (how.transposed) {
+    const Operands swapped{pixels, dense(weight)};
+    if (wanted[0]) of.input = method->forward(*shape, swapped, {});
+    if (wanted[1]) of.weight = method->backward(*shape, swapped, dense(input), {false, true}).weight;
+  } else if (wanted[0] || wanted[1]) {
+    of = method->backward(*shape, {dense(input), dense(weight)}, pixels, {wanted[0], wanted[1]});
+  }
   return {of.input, of.weight, of_bias};
 }
 
@@ -149,6 +187,14 @@ Triple convolution_backward(const at::Tensor& gradient, const at::Tensor& input,
 }
 
 }  // namespace
+
+at::Tensor Convolution::empty(at::IntArrayRef sizes) const {
+  return at::detail::empty_cpu(sizes, at::kFloat, false, format);
+}
+
+bool suits_wide_loops(const Convolution& shape) {
+  return wide_loops() != nullptr && !shape.windows.is_bfloat16 && shares_evenly(shape.images);
+}
 
 void add_convolution(torch::Library& cpu) {
   cpu.impl("convolution", TORCH_FN(convolution));
