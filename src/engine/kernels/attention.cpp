@@ -29,9 +29,9 @@ class Heads {
 
   /// Heads are numbered through the whole batch.
   [[nodiscard]] wide::Panels<float> of(Index head, Index position = 0) const {
-    return {data_ + head / heads_ * strides_[0] + head % heads_ * strides_[1] +
-                position * strides_[2],
-            strides_[2]};
+    return {
+        data_ + head / heads_ * strides_[0] + head % heads_ * strides_[1] + position * strides_[2],
+        strides_[2]};
   }
   [[nodiscard]] wide::Offsets first(Index count) const { return std::span(positions).first(count); }
 

@@ -12,7 +12,9 @@ struct Axis {
   std::int64_t padding;
   std::int64_t dilation = 1;  ///< Pooling and unfolding take no other.
 
-  [[gnu::always_inline, nodiscard]] std::int64_t start(std::int64_t at) const { return at * stride - padding; }
+  [[gnu::always_inline, nodiscard]] std::int64_t start(std::int64_t at) const {
+    return at * stride - padding;
+  }
 };
 
 }  // namespace lockstep::kernels

@@ -1,6 +1,5 @@
 // Batch norm in training mode. Channels-last images take two passes over memory each way. Others
 // go a channel at a time, whose second pass finds it in the cache.
-#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/native_batch_norm_backward_cpu_dispatch.h>
 #include <ATen/ops/native_batch_norm_cpu_dispatch.h>

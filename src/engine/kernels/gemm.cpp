@@ -64,17 +64,19 @@ void multiply_in_blocks(const Matrix& left, const Matrix& right, const float* bi
     const Index height = std::min(rows, left.rows - row);
     for (Index term = 0; term < left.columns; term += terms) {
       const Index depth = std::min(terms, left.columns - term);
-      const float* const block = prepare_left(left.part(row, height, term, depth), packs_left, room);
+      const float* const block =
+          prepare_left(left.part(row, height, term, depth), packs_left, room);
       for (Index column = 0; column < right.columns; column += columns) {
         const Index width = std::min(columns, right.columns - column);
-        wide_loops()->multiply({.left = block,
-                                .rows = room.rows,
-                                .terms = room.terms,
-                                .right = prepare_right(right.part(term, depth, column, width), room),
-                                .columns = width,
-                                .out = out.from(row, column),
-                                .adds = term > 0,
-                                .bias = bias != nullptr ? bias + column : nullptr});
+        wide_loops()->multiply(
+            {.left = block,
+             .rows = room.rows,
+             .terms = room.terms,
+             .right = prepare_right(right.part(term, depth, column, width), room),
+             .columns = width,
+             .out = out.from(row, column),
+             .adds = term > 0,
+             .bias = bias != nullptr ? bias + column : nullptr});
       }
     }
   }

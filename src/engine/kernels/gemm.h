@@ -10,7 +10,8 @@ namespace lockstep::kernels {
 
 using wide::Index;
 
-/// Those for the vectors that LibTorch uses, which ATEN_CPU_CAPABILITY can narrow. Null without AVX2.
+/// Those for the vectors that LibTorch uses, which ATEN_CPU_CAPABILITY can narrow. Null without
+/// AVX2.
 [[nodiscard]] const wide::Loops* wide_loops();
 
 /// Aligned, and not initialised.
@@ -31,9 +32,12 @@ class Scratch {
 class PackedMatrix {
  public:
   PackedMatrix(Index rows, Index columns)
-      : panel_((rows | 1) * wide::kPanel),  // Odd, or all panels would meet in one set of the cache.
+      : panel_((rows | 1) *
+               wide::kPanel),  // Odd, or all panels would meet in one set of the cache.
         memory_(panel_ * wide::in_whole_panels(columns) / wide::kPanel) {}
-  [[nodiscard]] wide::Panels<float> panels() const { return {memory_.data(), wide::kPanel, panel_}; }
+  [[nodiscard]] wide::Panels<float> panels() const {
+    return {memory_.data(), wide::kPanel, panel_};
+  }
 
  private:
   Index panel_;

@@ -43,7 +43,8 @@ Triple layer_norm_forward(const at::Tensor& input, at::IntArrayRef shape, const 
       for (Index i = first; i < end; ++i) {
         const auto [mean, squares] = loops.moments(x + i * length, {1, length, 0});
         means[i] = static_cast<float>(mean);
-        inverses[i] = static_cast<float>(1 / std::sqrt(squares / static_cast<double>(length) + eps));
+        inverses[i] =
+            static_cast<float>(1 / std::sqrt(squares / static_cast<double>(length) + eps));
       }
       for (Index i = first; i < end; ++i) {
         loops.normalize_row({x + i * length, gain, length, means[i], inverses[i]}, shift,

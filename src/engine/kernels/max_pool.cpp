@@ -25,8 +25,8 @@ std::optional<Windows> windows_if_suited(const at::Tensor& input, PoolSettings h
   const auto is_pair = [](at::IntArrayRef values) {
     return values.size() == 1 || values.size() == 2;
   };
-  if (!(is_channels_last(input) || is_planar(input)) || input.size(1) < kLeastPooledChannels || how.ceil_mode ||
-      input.size(2) * input.size(3) > kMostPooledPixels ||
+  if (!(is_channels_last(input) || is_planar(input)) || input.size(1) < kLeastPooledChannels ||
+      how.ceil_mode || input.size(2) * input.size(3) > kMostPooledPixels ||
       !std::ranges::all_of(std::array{how.window, how.stride, how.padding, how.dilation},
                            is_pair)) {
     return std::nullopt;
@@ -49,9 +49,11 @@ std::array<std::int64_t, 4> pooled_shape(const Windows& windows, const at::Tenso
   return {input.size(0), windows.channels, windows.y.output, windows.x.output};
 }
 
-std::tuple<at::Tensor, at::Tensor> pool_planar(const Windows& windows, const at::Tensor& input) {
-  const at::Tensor output = empty_floats(pooled_shape(windows, input));
-  const at::Tensor where = at::empty(output.sizes(), at::kLong);
+std::tuple<at::Tensor, at::Tensor> pool_floats(const Windows& windows, const at::Tensor& input) {
+  const auto format = input.suggest_memory_format();
+  const at::Tensor output = at::empty(pooled_shape(windows, input), at::kFloat, format);
+  const at::Tensor where = at::empty(output.sizes(), at::kLong, format);
+  const bool is_turned = format != at::MemoryFormat::ChannelsLast;
   const Index pixels = windows.y.output * windows.x.output;
   const Index size = pixels * windows.channels;
   for_each_share(input.size(0), [&](const Share& share) {
@@ -64,9 +66,16 @@ std::tuple<at::Tensor, at::Tensor> pool_planar(const Windows& windows, const at:
       wide_loops()->max_pool(windows.y, windows.x, stride, inputs.read(image, 1),
                              outputs.place(image), places.data());
       outputs.write(image, 1);
-      wide_loops()->transpose_out(places.data(), {pixels, windows.channels, stride},
-                              {planar_places.data(), pixels});
-      wide_loops()->widen(planar_places.data(), size, where.data_ptr<Index>() + image * size);
+      Index* const to = where.data_ptr<Index>() + image * size;
+      if (is_turned) {
+        wide_loops()->transpose_out(places.data(), {pixels, windows.channels, stride},
+                                    {planar_places.data(), pixels});
+        wide_loops()->widen(planar_places.data(), size, to);
+      }
+      for (Index i = 0; !is_turned && i < pixels; ++i) {
+        wide_loops()->widen(places.data() + i * stride, windows.channels,
+                            to + i * windows.channels);
+      }
     }
   });
   return {output, where};
@@ -96,7 +105,7 @@ std::tuple<at::Tensor, at::Tensor> pool_forward(const at::Tensor& input, at::Int
   if (!windows) {
     return at::cpu::max_pool2d_with_indices(input, window, stride, padding, dilation, ceil_mode);
   }
-  if (is_planar(input)) return pool_planar(*windows, input);
+  if (is_floats(input) && wide_loops() != nullptr) return pool_floats(*windows, input);
   const auto shape = pooled_shape(*windows, input);
   const at::Tensor output = at::empty(shape, input.options(), at::MemoryFormat::ChannelsLast);
   const at::Tensor where = at::empty(shape, at::kLong, at::MemoryFormat::ChannelsLast);

@@ -22,7 +22,7 @@ const float* StagedImages::read(Index first, Index count) {
   }
   for (Index i = 0; is_planar_ && i < count; ++i) {
     wide_loops()->transpose_in(from + i * pixels_ * channels_, {channels_, pixels_, pixels_},
-                            {copy_.data() + i * pixels_ * stride_, stride_});
+                               {copy_.data() + i * pixels_ * stride_, stride_});
   }
   return copy_.data();
 }
@@ -36,7 +36,7 @@ void StagedImages::write(Index first, Index count) const {
   float* const to = images_.data_ptr<float>() + first * pixels_ * channels_;
   for (Index i = 0; is_planar_ && i < count; ++i) {
     wide_loops()->transpose_out(copy_.data() + i * pixels_ * stride_, {pixels_, channels_, stride_},
-                            {to + i * pixels_ * channels_, pixels_});
+                                {to + i * pixels_ * channels_, pixels_});
   }
   for (Index i = 0; !is_planar_ && i < count * pixels_; ++i) {
     std::copy_n(copy_.data() + i * stride_, channels_, to + i * channels_);

@@ -5,8 +5,8 @@
 
 namespace lockstep::kernels {
 
-/// Shows a few images of a dense float32 batch at a time as channels-last, with each pixel padded to
-/// whole panels. This is how the kernels take either layout, while the program sees the strides
+/// Shows a few images of a dense float32 batch at a time as channels-last, with each pixel padded
+/// to whole panels. This is how the kernels take either layout, while the program sees the strides
 /// that LibTorch would give it: the images are turned in the cache. One thread's.
 class StagedImages {
  public:

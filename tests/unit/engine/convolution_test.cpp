@@ -123,8 +123,9 @@ TEST_F(Kernels, AViewOfAConvolutionsResultAliasesIt) {
 
 TEST_F(Kernels, AutocastDoesNotReachIntoAConvolutionsBackwardPass) {
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
-    const Tensors inputs{values({2, 64, 4, 4}).contiguous(at::MemoryFormat::ChannelsLast).to(type).requires_grad_(),
-                         values({64, 64, 3, 3}).to(type).requires_grad_()};
+    const Tensors inputs{
+        values({2, 64, 4, 4}).contiguous(at::MemoryFormat::ChannelsLast).to(type).requires_grad_(),
+        values({64, 64, 3, 3}).to(type).requires_grad_()};
     const at::Tensor output = at::conv2d(inputs[0], inputs[1], {}, 1, 1);
     const auto gradients = [&] { return torch::autograd::grad({output}, inputs, {output}, true); };
     const Tensors expected = gradients();

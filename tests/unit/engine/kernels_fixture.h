@@ -74,8 +74,11 @@ class Kernels : public ::testing::Test {
     kernels::install();
     const Tensors spoilt_exact = results_in(at::kDouble, call, spoilt);
     for (std::size_t i = 0; i < exact.size(); ++i) {
-      const at::Tensor lost = ours[i].isfinite() & ~theirs[i].isfinite() & ~spoilt_exact[i].isfinite();
-      EXPECT_FALSE(lost.any().item<bool>() && (!skips_zeros || ours[i].isfinite().all().item<bool>())) << "result " << i << " has become finite";
+      const at::Tensor lost =
+          ours[i].isfinite() & ~theirs[i].isfinite() & ~spoilt_exact[i].isfinite();
+      EXPECT_FALSE(lost.any().item<bool>() &&
+                   (!skips_zeros || ours[i].isfinite().all().item<bool>()))
+          << "result " << i << " has become finite";
       for (std::int64_t axis = 0; axis < ours[i].dim(); ++axis) {
         EXPECT_TRUE(ours[i].size(axis) == 1 || ours[i].stride(axis) == theirs[i].stride(axis))
             << "result " << i << ": " << ours[i].strides() << " for " << theirs[i].strides();

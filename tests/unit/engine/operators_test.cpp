@@ -139,7 +139,8 @@ TEST_F(Kernels, AttentionCausalOrMasked) {
     };
     expect_as_libtorch(
         [&](const Tensors& x) {
-          return Tensors{at::scaled_dot_product_attention(x[0], x[1], x[2], mask, 0, round % 3 == 2)};
+          return Tensors{
+              at::scaled_dot_product_attention(x[0], x[1], x[2], mask, 0, round % 3 == 2)};
         },
         {of_length(queries), of_length(keys), of_length(keys)});
   }

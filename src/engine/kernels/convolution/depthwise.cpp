@@ -44,7 +44,8 @@ class SumTable {
 
   void sum(const float* left, const float* right, float* out, bool adds = false,
            const float* bias = nullptr) const {
-    wide_loops()->multiply_channels({ends_, terms_.data(), left, right, channels_, out, adds, bias});
+    wide_loops()->multiply_channels(
+        {ends_, terms_.data(), left, right, channels_, out, adds, bias});
   }
 
  private:
@@ -72,7 +73,7 @@ Scratch rows_of_channels(const at::Tensor& by_channel, Index length) {
   const Index channels = by_channel.size(0);
   Scratch rows(length * wide::in_whole_panels(channels));
   wide_loops()->transpose_in(by_channel.const_data_ptr<float>(), {channels, length, length},
-                          {rows.data(), wide::in_whole_panels(channels)});
+                             {rows.data(), wide::in_whole_panels(channels)});
   return rows;
 }
 
@@ -126,7 +127,7 @@ Operands depthwise_backward(const Convolution& shape, const Operands& operands,
   wide_loops()->add_runs(sums.data() + size, {shares - 1, size, size}, sums.data());
   of.weight = shape.empty(shape.weight_shape());
   wide_loops()->transpose_out(sums.data(), {shape.taps(), shape.filters, stride},
-                          {of.weight.data_ptr<float>(), shape.taps()});
+                              {of.weight.data_ptr<float>(), shape.taps()});
   return of;
 }
 

@@ -48,7 +48,8 @@ class PaddedImage {
     const Index length = windows_.x.input * pixel_;
     const float* from = input_ + image * planes_ * windows_.y.input * length;
     for (Index plane = 0; plane < planes_; ++plane) {
-      float* to = &values_[plane * plane_ + windows_.y.padding * line_ + windows_.x.padding * pixel_];
+      float* to =
+          &values_[plane * plane_ + windows_.y.padding * line_ + windows_.x.padding * pixel_];
       for (Index y = 0; y < windows_.y.input; ++y, from += length, to += line_) {
         std::copy_n(from, length, to);
       }
@@ -72,7 +73,7 @@ at::Tensor direct_forward(const Convolution& shape, const Operands& operands,
   const Index size = shape.taps() * shape.windows.channels;
   const PackedMatrix by_tap(size, shape.filters);
   wide_loops()->transpose_in(weight.const_data_ptr<float>(), {shape.filters, size, size},
-                          by_tap.panels());
+                             by_tap.panels());
   const at::Tensor output = shape.empty(shape.output_shape());
   for_each_share(shape.images, [&](const Share& share) {
     PaddedImage padded(shape.windows, operands.input);

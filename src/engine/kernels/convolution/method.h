@@ -21,7 +21,8 @@ struct Convolution {
   [[nodiscard]] Index source(Index y, Index x, Index tap_y, Index tap_x) const {
     const Index row = windows.y.start(y) + tap_y * windows.y.dilation;
     const Index column = windows.x.start(x) + tap_x * windows.x.dilation;
-    const bool inside = row >= 0 && row < windows.y.input && column >= 0 && column < windows.x.input;
+    const bool inside =
+        row >= 0 && row < windows.y.input && column >= 0 && column < windows.x.input;
     return inside ? row * windows.x.input + column : -1;
   }
 

@@ -51,8 +51,12 @@ std::optional<Convolution> shape_of(const at::Tensor& input, const at::Tensor& w
         spare < 0 || spare >= how.stride[i]) {
       return std::nullopt;
     }
-    axes[i] = {size,           (size - reach) / how.stride[i] + 1, weight.size(2 + i), how.stride[i],
-               how.padding[i], how.dilation[i]};
+    axes[i] = {size,
+               (size - reach) / how.stride[i] + 1,
+               weight.size(2 + i),
+               how.stride[i],
+               how.padding[i],
+               how.dilation[i]};
   }
   // LibTorch's rule, since programs may view the results.
   const bool is_last = input.suggest_memory_format() == at::MemoryFormat::ChannelsLast ||
@@ -135,9 +139,9 @@ Triple backward(const at::Tensor& gradient, const Operands& operands,
   const auto& [input, weight] = operands;
   const auto shape = shape_of(input, weight, how);
   const ConvolutionMethod* const method = method_for(shape, wanted[0] && !how.transposed);
-  if (!shape || method == nullptr || gradient.dtype() != input.dtype() ||
-      !gradient.is_cpu() ||
- gradient.sizes() != at::IntArrayRef(how.transposed ? shape->input_shape() : shape->output_shape())) {
+  if (!shape || method == nullptr || gradient.dtype() != input.dtype() || !gradient.is_cpu() ||
+      gradient.sizes() !=
+          at::IntArrayRef(how.transposed ? shape->input_shape() : shape->output_shape())) {
     return at::compositeexplicitautograd::convolution_backward(
         gradient, input, weight, bias_sizes, how.stride, how.padding, how.dilation, how.transposed,
         how.output_padding, how.groups, wanted);
@@ -148,7 +152,8 @@ Triple backward(const at::Tensor& gradient, const Operands& operands,
   if (how.transposed) {
     const Operands swapped{pixels, dense(weight)};
     if (wanted[0]) of.input = method->forward(*shape, swapped, {});
-    if (wanted[1]) of.weight = method->backward(*shape, swapped, dense(input), {false, true}).weight;
+    if (wanted[1])
+      of.weight = method->backward(*shape, swapped, dense(input), {false, true}).weight;
   } else if (wanted[0] || wanted[1]) {
     of = method->backward(*shape, {dense(input), dense(weight)}, pixels, {wanted[0], wanted[1]});
   }

@@ -1,6 +1,6 @@
 // Convolutions of any window, stride and dilation, as one matrix product for each tap of the
-// window. A product takes only the pixels whose tap lies inside the image, so padding costs nothing:
-// on 2×2 images, a 3×3 window needs 4 multiplications for 9.
+// window. A product takes only the pixels whose tap lies inside the image, so padding costs
+// nothing: on 2×2 images, a 3×3 window needs 4 multiplications for 9.
 #include <algorithm>
 #include <vector>
 
@@ -34,7 +34,9 @@ struct Pairs {
 class Turns {
  public:
   Turns(const Convolution& shape, const Share& share)
-      : rows(shape.taps() == 1 ? 256 : shape.taps() <= 9 ? 128 : 32),
+      : rows(shape.taps() == 1   ? 256
+             : shape.taps() <= 9 ? 128
+                                 : 32),
         columns(shape.taps() == 1 ? 256 : 64),
         steps(evenly(rows, 1)),
         shape_(shape),
@@ -128,7 +130,8 @@ at::Tensor taps_forward(const Convolution& shape, const Operands& operands,
       float* const out = outputs.place(first);
       for (Index i = 0; !writes && i < count * shape.pixels_out(); ++i) {
         float* const pixel = out + i * outputs.stride();
-        addend ? std::copy_n(addend, shape.filters, pixel) : std::fill_n(pixel, shape.filters, 0.0F);
+        addend ? std::copy_n(addend, shape.filters, pixel)
+               : std::fill_n(pixel, shape.filters, 0.0F);
       }
       turns.for_each_block(shape.windows.channels, shape.filters, [&](Span channels, Span filters) {
         weights.pack_by_channel(channels, filters);

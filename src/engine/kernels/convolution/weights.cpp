@@ -17,7 +17,7 @@ void PackedTaps::pack_by_channel(Span channels, Span filters) {
   first_ = memory_.panels();
   if (!is_channels_last_) {
     wide_loops()->transpose_in(from + channels.first * taps_,
-                            {filters.count, channels.count * taps_, size}, first_);
+                               {filters.count, channels.count * taps_, size}, first_);
     tap_ = first_.row;
     first_.row *= taps_;
     return;
@@ -25,8 +25,8 @@ void PackedTaps::pack_by_channel(Span channels, Span filters) {
   tap_ = (channels.count | 1) * first_.row;
   for (Index tap = 0; tap < taps_; ++tap) {
     wide_loops()->transpose_in(from + tap * channels_ + channels.first,
-                            {filters.count, channels.count, size},
-                            {first_.data + tap * tap_, first_.row, first_.panel});
+                               {filters.count, channels.count, size},
+                               {first_.data + tap * tap_, first_.row, first_.panel});
   }
 }
 
@@ -46,13 +46,14 @@ void PackedTaps::pack_by_filter(Span filters, Span channels) {
     for (Index tap = 0; tap < taps_; ++tap) {
       const Index first = is_channels_last_ ? tap * channels_ + channels.first
                                             : channels.first * taps_ + tap * channels.count;
-      for (Index c = 0; c < channels.count; c += wide::kPanel) __builtin_prefetch(later + first + c);
+      for (Index c = 0; c < channels.count; c += wide::kPanel)
+        __builtin_prefetch(later + first + c);
     }
     if (is_channels_last_) {
       wide_loops()->pack(from + filter * size + channels.first, taps, channels.count, by_tap);
     } else {
       wide_loops()->transpose_in(from + filter * size + channels.first * taps_,
-                              {channels.count, taps_, taps_}, by_tap);
+                                 {channels.count, taps_, taps_}, by_tap);
     }
   }
 }

@@ -19,7 +19,7 @@ using wide::kTile;
 
 constexpr Index kTaps = 9;
 constexpr Index kLeastWinogradChannels = 16;
-static const Index kTilesATurn = getenv("TT") ? atoi(getenv("TT")) : 48;
+constexpr Index kTilesATurn = 48;  // More would push a turn's planes out of the second cache.
 
 Index tiles_along(Index pixels) { return (pixels + kTile - 1) / kTile; }
 
@@ -34,7 +34,7 @@ bool suits_winograd(const Convolution& shape, bool /*needs_input_gradient*/) {
   const Index products = images * (3 * windows.y.output - 2) * (3 * windows.x.output - 2);
   return suits_wide_loops(shape) && !shape.is_depthwise && fits(windows.y) && fits(windows.x) &&
          std::min(windows.channels, shape.filters) >= kLeastWinogradChannels &&
-         3 * kPlanes * (tiles + kTilesOfWeights) <= 2 * products && !getenv("NOW");
+         3 * kPlanes * (tiles + kTilesOfWeights) <= 2 * products;
 }
 
 /// A matrix for each plane, in whole panels. The odd strides keep them apart in the cache.
@@ -258,8 +258,8 @@ at::Tensor gather_weights(const Convolution& shape, const std::vector<Matrices>&
     for (Index tap = 0; tap < kTaps; ++tap) taps[kTaps - 1 - tap] = sums.data() + tap * stride;
     for (Index filter = run.begin; filter < run.end; ++filter) {
       for (const Matrices& share : shares) {
-        wide_loops()->gather_weight_gradient(share.at(filter), stride,
-                                             &share == shares.data() ? zeros.data() : nullptr, taps);
+        wide_loops()->gather_weight_gradient(
+            share.at(filter), stride, &share == shares.data() ? zeros.data() : nullptr, taps);
       }
       float* const own = data + filter * kTaps * channels;
       for (Index tap = 0; is_channels_last && tap < kTaps; ++tap) {

@@ -37,7 +37,8 @@ template <typename Lanes>
   std::memcpy(to, &lanes, sizeof lanes);
 }
 
-/// All of a vector's lanes. Code that is generic in this and `First` pays for masks at the end only.
+/// All of a vector's lanes. Code that is generic in this and `First` pays for masks at the end
+/// only.
 template <typename Lanes>
 struct Whole {
   [[gnu::always_inline]] static Lanes load(const float* from) { return wide::load<Lanes>(from); }
@@ -129,7 +130,8 @@ template <typename Lanes>
   return across(lanes, [](auto one, auto other) { return one + other; });
 }
 
-/// The sum of `term(at, part)` over `count` values. Several sums run at once, to hide their latency.
+/// The sum of `term(at, part)` over `count` values. Several sums run at once, to hide their
+/// latency.
 template <typename Lanes, typename Term>
 [[gnu::always_inline]] inline Lanes sum_over(Index count, const Term& term) {
   constexpr Index kStep = kWidth<Lanes>;

@@ -23,7 +23,8 @@ template <typename Lanes, typename Term>
     for (Index done = 0; done < runs.length; done += kStretch) {
       const Index first = run * runs.stride + done;
       const Index count = std::min(kStretch, runs.length - done);
-      stretch += sum_over<Lanes>(count, [&](Index at, auto part) { return term(first + at, part); });
+      stretch +=
+          sum_over<Lanes>(count, [&](Index at, auto part) { return term(first + at, part); });
       held += in_whole_panels(count);
       if (held < kStretch) continue;
       sum += total(std::exchange(stretch, Lanes{}));

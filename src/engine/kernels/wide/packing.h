@@ -78,8 +78,8 @@ struct Squares {
   }
 };
 
-/// The strips follow the rows of the side that is not in the cache, which is fetched some way ahead:
-/// the processor does not follow sixteen short streams by itself.
+/// The strips follow the rows of the side that is not in the cache, which is fetched some way
+/// ahead: the processor does not follow sixteen short streams by itself.
 template <typename Lanes, bool kIsInward>
 void transpose(const float* from, Runs runs, const Panels<float>& to) {
   constexpr Index kSide = kWidth<Lanes>;
@@ -93,8 +93,8 @@ void transpose(const float* from, Runs runs, const Panels<float>& to) {
       transpose_square<Lanes>(corner, {kSide, kSide, runs.stride}, Whole<Lanes>(),
                               out.at(row, column), out.row, Whole<Lanes>());
     } else if (row < runs.length && column < columns) {
-      transpose_square<Lanes>(corner, rest, First<Lanes>(rest.length), out.at(row, column),
-                              out.row, First<Lanes>(columns - column));
+      transpose_square<Lanes>(corner, rest, First<Lanes>(rest.length), out.at(row, column), out.row,
+                              First<Lanes>(columns - column));
     }
   };
   const float* const far = kIsInward ? from : out.data;

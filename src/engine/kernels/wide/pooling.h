@@ -22,7 +22,8 @@ template <typename Lanes>
           Lanes here = all<Lanes>(static_cast<float>(line + left));
           for (Index pixel = line + left; pixel < line + right; ++pixel, here += 1) {
             const auto value = load<Lanes>(image + pixel * channels + c);
-            const auto wins = (value > best) | (value != value);  // NOLINT(misc-redundant-expression)
+            const auto wins =
+                (value > best) | (value != value);  // NOLINT(misc-redundant-expression)
             best = wins ? value : best;
             place = wins ? here : place;
           }

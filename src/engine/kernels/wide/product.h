@@ -9,10 +9,8 @@ namespace lockstep::kernels::wide {
 // A block's sums fill three quarters of the registers.
 template <typename Lanes>
 inline constexpr int kBlockVectors = kWidth<Lanes> == kPanel ? 4 : 2;
-#ifndef RT
-#define RT 48
-#endif
-inline constexpr Index kRowsATurn = RT;
+// A strip of the right matrix meets so many rows before the next one is fetched.
+inline constexpr Index kRowsATurn = 96;
 inline constexpr Index kTermsATurn = 256;
 
 struct Block {

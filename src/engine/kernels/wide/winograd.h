@@ -67,8 +67,9 @@ struct OutputRule {
     const Lanes odd_a = y[1] + kAA * y[3];
     const Lanes even_b = y[0] + kBB * y[2];
     const Lanes odd_b = y[1] + kBB * y[3];
-    return {y[0], even_a + kA * odd_a, even_a - kA * odd_a, even_b + kB * odd_b, even_b - kB * odd_b,
-            y[3]};
+    return {
+        y[0], even_a + kA * odd_a, even_a - kA * odd_a, even_b + kB * odd_b, even_b - kB * odd_b,
+        y[3]};
   }
   static std::array<Lanes, kSide> gather(const AtPoints<Lanes>& p) {
     const Lanes even_a = p[1] + p[2];
