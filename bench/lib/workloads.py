@@ -62,11 +62,11 @@ WORKLOADS |= {
     for work in (
         Workload("written-cnn", "cnn", 64, 80, "adam"),
         Workload("written-resnet18", "resnet18", 32, 12, "sgd", 64, warm_up=3),
-        Workload("written-resnet50", "resnet50", 32, 6, "sgd", 64, warm_up=3),
+        Workload("written-resnet50", "resnet50", 32, 8, "sgd", 64, warm_up=3),
         Workload("written-mobilenet", "mobilenet_v3_large", 32, 13, "sgd", 96, warm_up=3),
         Workload("written-unet", "unet", 8, 12, "adam", 64, warm_up=3),
         Workload("written-vit", "vit_tiny_patch16_224", 8, 8, "adamw", 224, warm_up=3),
-        Workload("written-distilgpt2", "distilgpt2", 4, 3, "adamw", warm_up=2),
+        Workload("written-distilgpt2", "distilgpt2", 4, 5, "adamw", warm_up=2),
     )
 }
 GPU_WORKLOADS = {

@@ -41,7 +41,8 @@ def _can_fuse(optimizer: optim.Optimizer, group: dict[str, Any]) -> bool:
         gradient = parameter.grad
         if gradient is None:
             continue
-        if parameter.dtype != torch.float32 or not parameter.is_cpu or gradient.is_sparse:
+        is_dense = gradient.layout == torch.strided
+        if parameter.dtype != torch.float32 or not parameter.is_cpu or not is_dense:
             return False
         if is_sgd and not parameter.is_contiguous():
             return False  # The kernel would make a copy, which costs more than it saves.
@@ -66,6 +67,9 @@ def fuse(optimizer: optim.Optimizer, undo: contextlib.ExitStack) -> None:
         if _can_fuse(optimizer, group):
             group["fused"] = True
             undo.callback(group.__setitem__, "fused", None)
+            # The kernel changes the weights without telling autograd.
+            updated = [one for one in group["params"] if one.grad is not None]
+            undo.callback(torch.autograd.graph.increment_version, updated)
             if type(optimizer) is optim.SGD and group["momentum"]:
                 _begin_momenta(optimizer, group)
 

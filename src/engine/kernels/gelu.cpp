@@ -15,7 +15,7 @@ bool suits_gelu(const at::Tensor& values, std::string_view approximate) {
 }
 
 at::Tensor gelu_of(const at::Tensor& input, const float* gradient) {
-  at::Tensor result = at::detail::empty_strided_cpu(input.sizes(), input.strides(), at::kFloat);
+  at::Tensor result = empty_floats(input.sizes());
   auto* const out = result.data_ptr<float>();
   for_each_run(input.numel(), 1, [&](const Share& run) {
     wide_loops()->gelu(input.const_data_ptr<float>() + run.begin,

@@ -1,4 +1,5 @@
 // Max pooling in either layout, one image at a time while it is in the cache.
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/max_pool2d_with_indices_backward_cpu_dispatch.h>
@@ -13,6 +14,7 @@ namespace lockstep::kernels {
 namespace {
 
 constexpr std::int64_t kLeastPooledChannels = 16;
+constexpr std::int64_t kMostThreadsAnImage = 2;
 constexpr std::int64_t kMostPooledPixels = 1 << 24;  // Which a float counts exactly.
 
 struct PoolSettings {
@@ -31,6 +33,8 @@ std::optional<Windows> windows_if_suited(const at::Tensor& input, PoolSettings h
                            is_pair)) {
     return std::nullopt;
   }
+  // Threads take whole images, where LibTorch has work for all of them.
+  if (kMostThreadsAnImage * input.size(0) < at::get_num_threads()) return std::nullopt;
   std::array<Axis, 2> axes{};
   for (std::size_t i = 0; i < 2; ++i) {
     const auto of = [&](at::IntArrayRef values) { return values[i % values.size()]; };
@@ -92,7 +96,9 @@ at::Tensor unpool_planar(const at::Tensor& gradient, const at::Tensor& input,
     float* to = of_input.data_ptr<float>() + planes.begin * pixels_in;
     for (Index plane = planes.begin; plane < planes.end; ++plane, to += pixels_in) {
       std::fill_n(to, pixels_in, 0.0F);
-      for (Index i = 0; i < pixels_out; ++i) to[*place++] += *from++;
+      for (Index i = 0; i < pixels_out; ++i, ++place, ++from) {
+        if (*place >= 0) to[*place] += *from;
+      }
     }
   });
   return of_input;

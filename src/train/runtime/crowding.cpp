@@ -9,6 +9,7 @@ namespace lockstep {
 bool Crowding::look(CpuUsage now, int threads) {
   constexpr double kPreemptionsASecond = 40;
   constexpr int kMostDoublings = 4;
+  constexpr double kLongestSleep = 300;
   const CpuUsage before = std::exchange(since_, now);
   const double window = now.clock - before.clock;
   next_look_ = now.clock + kWindow;
@@ -22,7 +23,8 @@ bool Crowding::look(CpuUsage now, int threads) {
       cores_missed > std::max(0.3, 0.02 * threads) && preemptions > kPreemptionsASecond * window;
   crowded_windows_ = is_crowded ? std::min(crowded_windows_ + 1, 2 + kMostDoublings) : 0;
   sleeps_ = crowded_windows_ >= 2;
-  if (sleeps_) next_look_ = now.clock + std::ldexp(10 * window, crowded_windows_ - 2);
+  if (sleeps_)
+    next_look_ = now.clock + std::min(std::ldexp(10 * window, crowded_windows_ - 2), kLongestSleep);
   return sleeps_;
 }
 

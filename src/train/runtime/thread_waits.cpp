@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -43,10 +44,13 @@ std::shared_ptr<void> make_threads_sleep() {
   // processors. So it gets an idle team, which lasts as long as the thread that began it.
   auto* const parallel =
       openmp_function<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel");
-  if (parallel == nullptr) return nullptr;
-  return std::make_shared<std::jthread>([parallel](const std::stop_token& stop) {
-    parallel([](void* /*nothing*/) {}, nullptr, openmp_function<int()>("omp_get_num_procs")() + 1,
-             0);
+  auto* const count_processors = openmp_function<int()>("omp_get_num_procs");
+  if (parallel == nullptr || count_processors == nullptr) return nullptr;
+  // It ends the process if a thread cannot be had, so a rank never asks for many more than it has.
+  const int team = std::max(count_processors() - at::get_num_threads(), 0) + 2;
+  if (team > std::max(at::get_num_threads(), 16)) return nullptr;
+  return std::make_shared<std::jthread>([parallel, team](const std::stop_token& stop) {
+    parallel([](void* /*nothing*/) {}, nullptr, team, 0);
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any().wait(lock, stop, [] { return false; });

@@ -83,7 +83,7 @@ TEST_F(Kernels, FirstConvolution) {
 
 TEST_F(Kernels, DepthwiseConvolution) {
   for (int round = 0; round < 30; ++round) {
-    const std::int64_t channels = pick(8, 100);
+    const std::int64_t channels = pick(8, 200);
     expect_as_libtorch(
         Sliding{{pick(1, 2), pick(1, 3)}, {pick(0, 3), pick(0, 2)}, {1, pick(1, 2)}, channels},
         {laid_out({pick(1, 6), channels, pick(5, 14), pick(9, 14)}),
@@ -109,11 +109,20 @@ TEST_F(Kernels, TransposedConvolution) {
   }
 }
 
+TEST_F(Kernels, AConvolutionThatCountsAMaskIsExact) {
+  const at::Tensor mask = values({4, 32, 32, 32}).fill_(1);
+  mask.slice(2, 9, 23).slice(3, 9, 23).zero_();
+  const at::Tensor ones = values({32, 32, 3, 3}).fill_(1);
+  const at::Tensor exact = at::conv2d(mask.to(at::kDouble), ones.to(at::kDouble), {}, 1, 1);
+  EXPECT_TRUE(at::conv2d(mask, ones, {}, 1, 1).to(at::kDouble).equal(exact));
+}
+
 TEST_F(Kernels, AViewOfAConvolutionsResultAliasesIt) {
   const at::Tensor images = values({4, 32, 12, 12});
   const at::Tensor row = images.view({-1});
   const at::Tensor before = images.clone();
-  const at::Tensor output = at::conv2d(images, values({32, 32, 3, 3}), {}, 1, 1);
+  const at::Tensor output =
+      at::conv2d(images, values({32, 32, 3, 3}).requires_grad_(), {}, 1, 1).detach();
   output.view({4, -1})[1][145].fill_(7);
   EXPECT_EQ(output[1][1][0][1].item<float>(), 7);
   EXPECT_TRUE(images.equal(before));

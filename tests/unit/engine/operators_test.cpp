@@ -108,6 +108,20 @@ TEST_F(Kernels, LayerNorm) {
   }
 }
 
+TEST_F(Kernels, LayerNormOfEqualValuesIsZero) {
+  const at::Tensor ones = values({768}).fill_(1);
+  for (const double value : {100.1, 12345.678, -1e9}) {
+    const at::Tensor output = at::layer_norm(values({4, 768}).fill_(value), {768}, ones, ones * 0);
+    EXPECT_EQ(output.abs().max().item<float>(), 0) << value;
+  }
+}
+
+// The next convolution takes its layout from these strides.
+TEST_F(Kernels, GeluOfOneChannelIsNotChannelsLast) {
+  const at::Tensor images = values({2, 8, 8, 1}).permute({0, 3, 1, 2});
+  EXPECT_EQ(at::gelu(images).strides(), at::IntArrayRef({64, 64, 8, 1}));
+}
+
 TEST_F(Kernels, Gelu) {
   for (int round = 0; round < 20; ++round) {
     expect_as_libtorch([](const Tensors& x) { return Tensors{at::gelu(x[0])}; },
@@ -120,6 +134,12 @@ TEST_F(Kernels, SumOfRows) {
     expect_as_libtorch([&](const Tensors& x) { return Tensors{x[0].sum(0, round % 2 == 0)}; },
                        {laid_out({pick(1, 900), pick(1, 300)})});
   }
+}
+
+TEST_F(Kernels, AttentionWithHugeScoresStillTakesAMean) {
+  const auto huge = [] { return values({2, 2, 20, 24}) * 1e5; };
+  const at::Tensor output = at::scaled_dot_product_attention(huge(), huge(), huge().fill_(1));
+  EXPECT_LE((output - 1).abs().max().item<float>(), 1e-5);
 }
 
 TEST_F(Kernels, AttentionCausalOrMasked) {

@@ -11,11 +11,14 @@ namespace lockstep::kernels {
 namespace {
 
 constexpr Index kLeastDepthwiseChannels = 8;
+constexpr Index kLeastPlanesAThread = 128;
 constexpr Index kMostTerms = Index{1} << 21U;
 
 bool suits_depthwise(const Convolution& shape, bool /*needs_input_gradient*/) {
   const Index pixels = std::max(shape.pixels_in(), shape.pixels_out());
-  return suits_wide_loops(shape) && shape.is_depthwise &&
+  // One thread makes the tables, which each thread's share of the arithmetic must repay.
+  const Index planes = shape.images / count_shares(shape.images) * shape.filters;
+  return suits_wide_loops(shape) && shape.is_depthwise && planes >= kLeastPlanesAThread &&
          shape.filters >= kLeastDepthwiseChannels && pixels * shape.taps() <= kMostTerms &&
          std::max(pixels, shape.taps()) * wide::in_whole_panels(shape.filters) <=
              std::numeric_limits<std::int32_t>::max();

@@ -19,6 +19,7 @@ struct ConvolutionSettings {
   bool transposed;
   at::IntArrayRef output_padding;
   std::int64_t groups;
+  bool is_fixed = false;
 };
 
 /// A step that takes gradients itself does so under autocast, which would narrow the methods' own
@@ -65,7 +66,8 @@ std::optional<Convolution> shape_of(const at::Tensor& input, const at::Tensor& w
                      input.size(0),
                      weight.size(0),
                      is_depthwise,
-                     is_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous};
+                     is_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous,
+                     how.is_fixed};
 }
 
 const ConvolutionMethod* method_for(const std::optional<Convolution>& shape,
@@ -164,7 +166,13 @@ at::Tensor convolution(const at::Tensor& input, const at::Tensor& weight, const 
                        at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
                        bool transposed, at::IntArrayRef output_padding, std::int64_t groups) {
   const NoAutocast no_autocast;
-  const ConvolutionSettings how{stride, padding, dilation, transposed, output_padding, groups};
+  const ConvolutionSettings how{stride,
+                                padding,
+                                dilation,
+                                transposed,
+                                output_padding,
+                                groups,
+                                !input.requires_grad() && !weight.requires_grad()};
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   const at::ScalarType type = input.scalar_type();
   if (!is_emulated(type) || weight.dtype() != type || (bias.defined() && bias.dtype() != type)) {

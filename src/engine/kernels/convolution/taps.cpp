@@ -13,15 +13,21 @@ namespace {
 
 constexpr Index kLeastTapChannels = 8;
 constexpr Index kMostTaps = 49;
+constexpr Index kMostPairs = Index{1} << 20U;  // Of an image, at 16 bytes each.
 constexpr Index kPixelsABand = 256;
 constexpr Index kValuesATurn = 96 << 10;  // So that a turn's images stay in the second cache.
 
 bool suits_taps(const Convolution& shape, bool /*needs_input_gradient*/) {
-  // Each thread packs the weights and sums their gradient for itself, which its pixels must repay.
+  // Each thread pairs the pixels, packs the weights and sums their gradient for itself. Its share
+  // of the arithmetic must repay all three.
   const Index threads = count_shares(shape.images);
+  const Index images = shape.images / threads;
+  const Index matrix = shape.windows.channels * shape.filters;
   return suits_wide_loops(shape) && !shape.is_depthwise && shape.taps() <= kMostTaps &&
          std::min(shape.windows.channels, shape.filters) >= kLeastTapChannels &&
-         (threads == 1 || shape.images / threads * shape.pixels_out() >= 16 * threads);
+         shape.pixels_out() * shape.taps() <= kMostPairs && images * matrix >= 2048 &&
+         (shape.taps() == 1 || matrix >= 1024) &&
+         (threads == 1 || images * shape.pixels_out() >= 16 * threads);
 }
 
 /// Where the pixels that one tap joins lie, in the staged input and output.

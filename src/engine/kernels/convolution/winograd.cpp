@@ -19,6 +19,7 @@ using wide::kTile;
 
 constexpr Index kTaps = 9;
 constexpr Index kLeastWinogradChannels = 16;
+constexpr Index kMostSums = Index{1} << 21U;
 constexpr Index kTilesATurn = 48;  // More would push a turn's planes out of the second cache.
 
 Index tiles_along(Index pixels) { return (pixels + kTile - 1) / kTile; }
@@ -29,10 +30,16 @@ bool suits_winograd(const Convolution& shape, bool /*needs_input_gradient*/) {
   const auto fits = [](const Axis& axis) {
     return axis.window == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  const Index images = shape.images / count_shares(shape.images);
+  const Index threads = count_shares(shape.images);
+  const Index images = shape.images / threads;
   const Index tiles = images * tiles_along(windows.y.output) * tiles_along(windows.x.output);
   const Index products = images * (3 * windows.y.output - 2) * (3 * windows.x.output - 2);
-  return suits_wide_loops(shape) && !shape.is_depthwise && fits(windows.y) && fits(windows.x) &&
+  // Each thread sums the weights' gradient for itself, in planes of four times their size.
+  const bool repays_sums =
+      threads == 1 || (4 * tiles >= std::max(windows.channels, shape.filters) &&
+                       threads * windows.channels * shape.filters <= kMostSums);
+  return suits_wide_loops(shape) && !shape.is_depthwise && !shape.is_fixed && repays_sums &&
+         fits(windows.y) && fits(windows.x) &&
          std::min(windows.channels, shape.filters) >= kLeastWinogradChannels &&
          3 * kPlanes * (tiles + kTilesOfWeights) <= 2 * products;
 }

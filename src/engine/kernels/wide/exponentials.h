@@ -24,13 +24,21 @@ template <typename Lanes>
   return x < -87.0F ? Lanes{} : series * power;
 }
 
+/// The product is rounded by itself. Fused with what follows, a huge score would not cancel.
+template <typename Lanes, typename Part>
+[[gnu::always_inline]] inline Lanes scaled_score(const float* scores, const float* mask, Index at,
+                                                 const Part& part, float scale) {
+  Lanes scaled = part.load(scores + at) * scale;
+  asm("" : "+v"(scaled));
+  return mask ? scaled + part.load(mask + at) : scaled;
+}
+
 template <typename Lanes>
 [[gnu::flatten]] float softmax(float* scores, const float* mask, Index length, float scale) {
   constexpr float kLowest = -std::numeric_limits<float>::infinity();
   const auto greater = [](auto one, auto other) { return one > other ? one : other; };
   const auto score = [&](Index at, auto part) {
-    const Lanes scaled = part.load(scores + at) * scale;
-    return mask ? scaled + part.load(mask + at) : scaled;
+    return scaled_score<Lanes>(scores, mask, at, part, scale);
   };
   Lanes largest = all<Lanes>(kLowest);
   over<Lanes>(length, [&](Index at, auto part) {
@@ -40,9 +48,7 @@ template <typename Lanes>
   if (top == kLowest) top = 0;
   Lanes sums{};
   over<Lanes>(length, [&](Index at, auto part) {
-    // No difference is positive, unless a huge score is multiplied and subtracted in one rounding.
-    const Lanes below = score(at, part) - top;
-    const Lanes value = exponential(below > 0 ? Lanes{} : below);
+    const Lanes value = exponential(score(at, part) - top);
     part.store(scores + at, value);
     sums += part.keep(value);
   });
@@ -58,8 +64,7 @@ template <typename Lanes>
 [[gnu::flatten]] void softmax_backward(float* scores, const float* mask, Index length, float scale,
                                        float log_sum, float expected, float* gradient) {
   over<Lanes>(length, [&](Index at, auto part) {
-    const Lanes scaled = part.load(scores + at) * scale;
-    const Lanes below = (mask ? scaled + part.load(mask + at) : scaled) - log_sum;
+    const Lanes below = scaled_score<Lanes>(scores, mask, at, part, scale) - log_sum;
     const Lanes value = exponential(below > 0 ? Lanes{} : below);
     part.store(scores + at, value);
     part.store(gradient + at, value * (part.load(gradient + at) - expected) * scale);

@@ -44,11 +44,12 @@ template <typename Lanes>
 [[gnu::flatten]] Moments moments(const float* x, Runs runs) {
   const auto count = static_cast<double>(runs.count * runs.length);
   const Index lead = lead_in(runs);
+  const float origin = *x;  // So that equal values have exactly their own mean.
   const auto value = [&](Index at, auto part) {
     __builtin_prefetch(x + at + lead, 0, 2);
-    return part.load(x + at);
+    return part.load(x + at) - origin;
   };
-  const double mean = sum_over_runs<Lanes>(runs, value) / count;
+  const double mean = origin + sum_over_runs<Lanes>(runs, value) / count;
   const auto centre = static_cast<float>(mean);
   return {mean, sum_over_runs<Lanes>(runs, [&](Index at, auto part) {
             const Lanes distance = part.load(x + at) - centre;
