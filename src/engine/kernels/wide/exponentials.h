@@ -11,12 +11,12 @@ namespace lockstep::kernels::wide {
 template <typename Lanes>
 [[gnu::always_inline]] inline Lanes exponential(Lanes x) {
   constexpr float kRounder = 0x1.8p23F + 127;  // Leaves the biased exponent in the lowest bits.
-  constexpr float kLog2High = 0.693359375F;    // Short, so that its multiples are exact.
+  constexpr float kLog2High = 355.0F / 512;    // Short, so that its multiples are exact.
   constexpr auto kLog2Low = static_cast<float>(std::numbers::ln2 - kLog2High);
   const Lanes rounded = x * std::numbers::log2e_v<float> + kRounder;
   const Lanes twos = rounded - kRounder;
   const Lanes rest = x - twos * kLog2High - twos * kLog2Low;
-  Lanes series = all<Lanes>(1.0F / 5040);
+  auto series = all<Lanes>(1.0F / 5040);
   for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
     series = series * rest + 1 / factorial;
   }
@@ -40,7 +40,7 @@ template <typename Lanes>
   const auto score = [&](Index at, auto part) {
     return scaled_score<Lanes>(scores, mask, at, part, scale);
   };
-  Lanes largest = all<Lanes>(kLowest);
+  auto largest = all<Lanes>(kLowest);
   over<Lanes>(length, [&](Index at, auto part) {
     largest = greater(part.keep(score(at, part), kLowest), largest);
   });
@@ -79,7 +79,7 @@ template <typename Lanes>
     const Lanes value = part.load(x + at);
     const Lanes density = kPeak * exponential(-0.5F * value * value);
     const Lanes t = 1 / (1 + 0.2316419F * (value < 0 ? -value : value));
-    Lanes series = all<Lanes>(1.330274429F);
+    auto series = all<Lanes>(1.330274429F);
     for (const float factor : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
       series = series * t + factor;
     }

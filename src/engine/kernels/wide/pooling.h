@@ -16,10 +16,10 @@ template <typename Lanes>
       const Index left = std::max<Index>(x.start(column), 0);
       const Index right = std::min(x.start(column) + x.window, width);
       for (Index c = 0; c < channels; c += kWidth<Lanes>) {
-        Lanes best = all<Lanes>(-std::numeric_limits<float>::infinity());
-        Lanes place = all<Lanes>(static_cast<float>(top * width + left));
+        auto best = all<Lanes>(-std::numeric_limits<float>::infinity());
+        auto place = all<Lanes>(static_cast<float>(top * width + left));
         for (Index line = top * width; line < bottom * width; line += width) {
-          Lanes here = all<Lanes>(static_cast<float>(line + left));
+          auto here = all<Lanes>(static_cast<float>(line + left));
           for (Index pixel = line + left; pixel < line + right; ++pixel, here += 1) {
             const auto value = load<Lanes>(image + pixel * channels + c);
             const auto wins =
