@@ -41,7 +41,7 @@ def on_cpu(tmp_path_factory):
     return run_dir
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("ranks", [1, 2, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("strategy", ["ddp", "ddp2", "zero1", "zero2", "fsdp"])
 def test_a_strategy_gives_the_cpus_weights_and_resumes_exactly(gpus, on_cpu, strategy, ranks):
     flags = [*MLP, "--strategy", strategy]

@@ -204,6 +204,7 @@ def test_a_checkpoints_model_file_predicts_by_itself(trained):
     assert rows[0] == rows[1]
 
 
+@pytest.mark.also_on_gpus(slow=True)
 def test_normalisation_outlives_the_file_that_gave_it():
     write_colours("train", {"a": 2, "b": 2})
     flags = ["--train-images", "train", "--image-size=32", "--seed=1", "--num-epochs=1"]

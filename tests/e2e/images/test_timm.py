@@ -41,6 +41,7 @@ def logits_of(model):
     return [[row["logits"][row["classes"].index(name)] for name in CLASSES] for row in rows]
 
 
+@pytest.mark.slow
 def test_a_vit_fine_tunes_on_two_ranks_and_resumes_to_the_same_hash():
     flags = [*fine_tuning(), "--devices", 2, "--max-epochs", 15, "--drop-prob", 0.1]
     whole = train("whole", *flags)

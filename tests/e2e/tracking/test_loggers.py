@@ -43,6 +43,7 @@ def assert_tensorboard_has_the_csv(run_dir):
     return read
 
 
+@pytest.mark.slow
 def test_a_two_rank_run_arrives_whole_though_the_server_is_away_in_the_middle(server):
     flags = f"{EVERY_STEP} --devices 2 --max-steps 30 --variant gated --at-step 10"
     words = command("tracked", f"{flags} --register-model-as net")

@@ -27,7 +27,7 @@ from scenarios import command, last_told, play, told
 STATEFUL = "--devices 2 --samples 77 --global-batch-size 8 --val-check-interval 5"
 STATEFUL += " --log-every-n-steps 1 --max-steps 25"
 NEVER = "--at-step 0"
-pytestmark = pytest.mark.also_on_gpus
+pytestmark = pytest.mark.also_on_gpus(slow=True)
 
 
 def assert_same_run(a, b):
@@ -36,6 +36,7 @@ def assert_same_run(a, b):
     assert metric_rows(a) == metric_rows(b)
 
 
+@pytest.mark.also_on_gpus
 @pytest.mark.parametrize(
     ("variant", "stops"),
     [("fused", [7, 10, 13, 22]), ("torch", [7, 20]), ("in-validation", [5, 10, 25]),
@@ -62,6 +63,7 @@ def test_a_resume_reads_only_the_samples_still_to_come():
     assert sorted(read) == list(range(77))
 
 
+@pytest.mark.also_on_gpus
 def test_a_torch_optimizers_state_is_matched_by_name():
     play("stateful", f"{STATEFUL} --variant torch {NEVER} --run-dir unbroken").expect(0)
     play("stateful", f"{STATEFUL} --variant torch --at-step 7").expect(143)
@@ -90,6 +92,7 @@ def test_a_finished_run_says_that_it_takes_no_step():
     assert "resuming from step 5" in output(6)
 
 
+@pytest.mark.also_on_gpus
 def test_a_resume_on_other_ranks_keeps_the_global_batch():
     flags = [word for word in SGD_MLP if word not in ("--global-batch-size", "24")]
     train("unbroken", *SGD_MLP)
@@ -203,6 +206,7 @@ def test_ckpt_path_starts_a_run_once():
     assert summary("run")["weights_sha256"] == summary("unbroken")["weights_sha256"]
 
 
+@pytest.mark.also_on_gpus
 def test_ckpt_path_gives_evaluation_its_weights():
     play("counted-training").expect(0)
     play("evaluation", "--ckpt-path run --run-dir tested --devices 2").expect(0)

@@ -41,7 +41,8 @@ def with_ddp(tmp_path_factory):
 @pytest.mark.cpus_only
 @pytest.mark.parametrize(
     ("strategy", "ranks"),
-    [(name, ranks) for name in [*SHARDING, "dp"] for ranks in (2, 3)]
+    [(name, 3) for name in [*SHARDING, "dp"]]
+    + [pytest.param(name, 2, marks=pytest.mark.slow) for name in [*SHARDING, "dp"]]
     + [("ddp_spawn", 3), ("ddp_cpu", 2), ("ddp2", 3), ("horovod", 2)],
 )
 def test_a_strategy_matches_ddp_and_resumes_exactly(with_ddp, strategy, ranks):
