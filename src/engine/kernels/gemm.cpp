@@ -53,8 +53,9 @@ Index block_size(Index size, Index most, Index unit) {
   return ((size + blocks - 1) / blocks + unit - 1) / unit * unit;
 }
 
-void multiply_in_blocks(const Matrix& left, const Matrix& right, const float* bias,
-                        const wide::Panels<float>& out) {
+}  // namespace
+
+void gemm(const Matrix& left, const Matrix& right, const float* bias, float* out, Index out_row) {
   thread_local Workspace room;
   const bool packs_left = left.column != 1 && right.columns >= kColumnsToPackLeft;
   const Index rows = packs_left ? block_size(left.rows, kPackedRows, wide::kBlockRows) : left.rows;
@@ -74,15 +75,13 @@ void multiply_in_blocks(const Matrix& left, const Matrix& right, const float* bi
              .terms = room.terms,
              .right = prepare_right(right.part(term, depth, column, width), room),
              .columns = width,
-             .out = out.from(row, column),
+             .out = {out + row * out_row + column, out_row},
              .adds = term > 0,
              .bias = bias != nullptr ? bias + column : nullptr});
       }
     }
   }
 }
-
-}  // namespace
 
 const wide::Loops* wide_loops() {
 #ifdef __x86_64__
@@ -100,10 +99,6 @@ std::vector<Index> evenly(Index count, Index step) {
   std::vector<Index> offsets;
   count_in_steps(offsets, count, step);
   return offsets;
-}
-
-void gemm(const Matrix& left, const Matrix& right, const float* bias, float* out, Index out_row) {
-  multiply_in_blocks(left, right, bias, {out, out_row});
 }
 
 }  // namespace lockstep::kernels

@@ -50,7 +50,6 @@ struct Matrix {
   Index rows, columns;
   Index row, column;
 
-  [[nodiscard]] Matrix transposed() const { return {data, columns, rows, column, row}; }
   [[nodiscard]] Matrix part(Index top, Index height, Index left, Index width) const {
     return {data + top * row + left * column, height, width, row, column};
   }

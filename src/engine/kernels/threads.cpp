@@ -7,6 +7,16 @@
 #include "engine/kernels/operators.h"
 
 namespace lockstep::kernels {
+namespace {
+
+void for_each_part(std::int64_t items, std::int64_t parts,
+                   const std::function<void(const Share&)>& body) {
+  for_each_index(parts, [&](std::int64_t number) {
+    body({number, items * number / parts, items * (number + 1) / parts});
+  });
+}
+
+}  // namespace
 
 // at::parallel_for is inline OpenMP, and this library must not bring a second OpenMP runtime.
 void for_each_index(std::int64_t count, const std::function<void(std::int64_t)>& body) {
@@ -39,17 +49,11 @@ std::int64_t count_runs(std::int64_t count, std::int64_t size) {
 
 void for_each_run(std::int64_t count, std::int64_t size,
                   const std::function<void(const Share&)>& body) {
-  const std::int64_t runs = count_runs(count, size);
-  for_each_index(runs, [&](std::int64_t number) {
-    body({number, count * number / runs, count * (number + 1) / runs});
-  });
+  for_each_part(count, count_runs(count, size), body);
 }
 
 void for_each_share(std::int64_t items, const std::function<void(const Share&)>& body) {
-  const std::int64_t shares = count_shares(items);
-  for_each_index(shares, [&](std::int64_t number) {
-    body({number, items * number / shares, items * (number + 1) / shares});
-  });
+  for_each_part(items, count_shares(items), body);
 }
 
 }  // namespace lockstep::kernels

@@ -57,7 +57,6 @@ class Matrices {
     }
   }
 
-  [[nodiscard]] Index columns() const { return std::ssize(column_offsets); }
   [[nodiscard]] wide::Panels<float> plane(Index number) const {
     return {memory_.data() + number * plane_, kPanel, panel_};
   }
