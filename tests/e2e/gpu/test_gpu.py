@@ -128,6 +128,7 @@ def test_a_traced_modules_constants_go_to_the_gpu():
             return super().forward(images.flatten(1) * scale)
 
     write_colours("images", {"red": 4, "green": 4})
+    torch.manual_seed(0)
     scale = torch.linspace(0, 1, 192)
     torch.jit.trace(Scaled(192, 2), torch.zeros(3, 3, 8, 8)).save("model.pt")
     flags = "--train-images images --model-file model.pt --image-size 8 --max-steps 3 --seed 1"

@@ -48,7 +48,8 @@ def test_a_small_folder_is_learnt_with_no_flags(flags):
     fetched = run(LOCKSTEP, "train", "--prepare-only", "--model-arch-pretrained=true", timeout=600)
     require(fetched.status == 0, f"a pretrained ResNet-18 ({fetched.last_lines})")
     write_views("photos")
-    result = train("run", "--train-images=photos", "--valid-fraction=0.2", *flags, timeout=1800)
+    data = ["--train-images=photos", "--valid-fraction=0.2"]
+    result = train("run", *data, "--seed=1", *flags, timeout=1800)
     assert result["metrics"]["val_accuracy"] >= 0.9
 
 

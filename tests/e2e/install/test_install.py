@@ -48,7 +48,7 @@ def libraries_of(program):
 
 def build_and_train(directory):
     run("cmake", "--build", directory, "-j2", "-t", "regressor", timeout=1800).expect(0)
-    run(directory / "regressor", "--devices", 2, "--run-dir", "run").expect(0)
+    run(directory / "regressor", "--devices", 2, "--seed", 1, "--run-dir", "run").expect(0)
     assert summary("run")["status"] == "finished"
     assert summary("run")["world_size"] == 2
     losses = [float(row["train_loss"]) for row in metric_rows("run") if row["train_loss"]]

@@ -132,7 +132,7 @@ def test_a_registered_classifier_predicts_in_python_as_lockstep_does(server, arc
         image.save(folder / f"{index}.png")
     names = architectures.split()
     flags = "--train-images images --image-size 34 --max-steps 3 --enable-checkpointing false"
-    flags += " --optimizer sgd --learning-rate 0.0001 --threads 1"
+    flags += " --optimizer sgd --learning-rate 0.0001 --threads 1 --seed 1"
     for name in names:
         more = f"--model-arch {name} --model-arch-pretrained false --register-model-as {name}"
         train(name, *flags.split(), *more.split(), env=logging_to(server, "images"))

@@ -84,7 +84,7 @@ def test_a_finished_run_can_be_ranked_again():
 
 
 def test_a_misspelt_monitor_costs_no_checkpoint():
-    train("run", *SMALL, "--max-epochs", 4, "--monitor-mode", "max", "--keep-last", 1)
+    train("run", *SMALL, "--max-epochs", 4, "--monitor-mode", "max", "--keep-last", 1, "--seed", 1)
     best = best_step()
     assert best < 12
     flags = ["--monitor", "val_acc", "--max-epochs", 6, "--checkpoint-every-n-steps", 1]

@@ -89,7 +89,7 @@ def test_a_bar_is_drawn_on_a_terminal_alone():
 
 
 def test_the_regressor_example():
-    run(BUILD / "bin" / "regressor", "--devices", 2, "--run-dir", "run").expect(0)
+    run(BUILD / "bin" / "regressor", "--devices", 2, "--seed", 1, "--run-dir", "run").expect(0)
     assert summary("run")["metrics"]["val_loss"] < 1e-3
 
 
