@@ -183,7 +183,8 @@ def test_kernel_options_reach_libtorch():
 
 
 def test_predictions_leave_the_gpu_as_they_come():
-    lines = traced(*command("long-rows", "--devices 1 --samples 64 --batch-size 4"))
+    # Loader threads would upload the last batch earlier, by as much as they are ahead.
+    lines = traced(*command("long-rows", "--devices 1 --samples 64 --batch-size 4 --num-workers 0"))
     last_batch = max(at for at, line in enumerate(lines) if line == "launch upload aside")
     assert lines[:last_batch].count("launch download") >= 12  # Of 16 batches of 4 MB.
 

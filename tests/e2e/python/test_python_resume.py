@@ -58,7 +58,8 @@ def test_twenty_kills(devices):
     class Pace(L.Callback):
         def on_train_batch_start(self, trainer, *_):
             note("steps", trainer.global_step)
-            time.sleep(0.004)
+            # It waits just short of its 200 steps, so that a late kill still finds it alive.
+            time.sleep(0.004 if trainer.global_step < 195 else 600)
 
     options = {"devices": devices, "workers": 2, "count": 200 * devices}
     assert start("whole", **options) == 0

@@ -70,7 +70,7 @@ def test_going_back_leaves_no_gap_in_the_metrics():
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_job_whose_directory_was_taken_over_writes_nothing(ranks):
     with Job(*command("fault", f"{SLOW} --max-epochs 20 --devices {ranks}")) as old:
-        wait_until(Path("run/checkpoints/last").exists)
+        wait_until(Path("run/checkpoints/best").exists)  # The last thing that a save writes.
         family = [
             old.pid,
             *map(int, Path(f"/proc/{old.pid}/task/{old.pid}/children").read_text().split()),
@@ -125,13 +125,13 @@ def test_a_model_that_has_no_checkpoint_is_kept(again, has_checkpoints):
 
 @pytest.mark.parametrize("meddle", ["rm {}", "sed -i 2d {}", "truncate -s 0 {}", "mv {} ."])
 def test_metrics_are_whole_whatever_is_done_to_their_file(meddle):
-    play("fault", "--log-every-n-steps 1 --max-epochs 4 --run-dir untouched").expect(0)
-    with Job(*command("fault", f"{SLOW} --max-epochs 4")) as job:
-        wait_until(lambda: Path("run/metrics.csv").exists() and len(metric_rows("run")) > 3)
-        job.process.send_signal(signal.SIGSTOP)
+    flags = "--log-every-n-steps 1 --max-epochs 4"
+    play("tracked", f"{flags} --run-dir untouched").expect(0)
+    with Job(*command("tracked", f"{flags} --variant gated --at-step 25")) as job:
+        wait_until(lambda: Path("run/metrics.csv").exists() and len(metric_rows("run")) == 24)
         assert not Path("run/summary.json").exists()
         subprocess.run(meddle.format("run/metrics.csv").split(), check=True)
-        job.process.send_signal(signal.SIGCONT)
+        Path("go-25").touch()
         job.wait().expect(0)
     assert metric_rows("run") == metric_rows("untouched")
 
