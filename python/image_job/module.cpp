@@ -1,6 +1,7 @@
 #include <lockstep/error.h>
 #include <torch/nn/module.h>
 
+#include "base/error_text.h"
 #include "binding/python.h"
 #include "cli/commands.h"
 #include "vision/models/timm.h"
@@ -21,10 +22,8 @@ auto in_python(const Body& body) {
   } catch (const py::error_already_set& error) {
     if (!error.matches(py::module_::import("lockstep.errors").attr("UsageError")))
       throw std::runtime_error(error.what());
-    const std::string text = py::str(error.value());
-    constexpr std::string_view kFix = "\n  fix: ";
-    const std::size_t fix = text.rfind(kFix);
-    throw UsageError(text.substr(0, fix), text.substr(fix + kFix.size()));
+    const auto [cause, remedy] = split_error(std::string(py::str(error.value())));
+    throw UsageError(cause, remedy);
   }
 }
 

@@ -6,6 +6,11 @@ namespace lockstep {
 
 using Seconds = std::chrono::duration<double>;
 
+/// Counted from a moment that all processes of a host share.
+[[nodiscard]] inline Seconds steady_now() {
+  return std::chrono::steady_clock::now().time_since_epoch();
+}
+
 /// The time for which its owner has run. The owner reads it at least every 100 ms, so a long gap
 /// means that the process was suspended, and its peers probably too: that time is not counted.
 class RunningClock {

@@ -9,8 +9,10 @@
 #include <set>
 
 #include "base/console.h"
+#include "base/error_text.h"
 #include "base/hash.h"
 #include "base/net/sockets.h"
+#include "base/os/running_clock.h"
 #include "base/text.h"
 #include "cluster/elastic/batch_script.h"
 #include "cluster/elastic/lease.h"
@@ -30,8 +32,6 @@ constexpr std::array kStopSignals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 constexpr Seconds kQuietWait{10};
 
 struct FinishedElsewhere : std::exception {};
-
-Seconds steady_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 UniqueFd listen_anywhere(bool on_loopback) {
   UniqueFd listener = listen_at({on_loopback ? kLoopback : "", 0});
@@ -225,7 +225,7 @@ Outcome ElasticGroup::outcome_of_latest() const {
   const std::string plan =
       fmt::format("going on with {} ({})", count_of(count_nodes(latest_.members), "node"),
                   hosts_of(latest_.members));
-  const std::string cause = latest_.cause.substr(0, latest_.cause.find("\n  fix: "));
+  const std::string cause = split_error(latest_.cause).cause;
   return {.ending = Ending::kReported,
           .exit_status = 1,
           .message = !speaks         ? ""
@@ -350,9 +350,7 @@ void ElasticGroup::give_up(const std::vector<Applicant>& ready) {
   const std::string present = describe_present(ready);
   if (self_.has_seen_job) {
     throw Error(fmt::format("{}the job needs {}, but for {:g} s it has had {}",
-                            self_.cause.empty()
-                                ? ""
-                                : self_.cause.substr(0, self_.cause.find("\n  fix: ")) + "\n  ",
+                            self_.cause.empty() ? "" : split_error(self_.cause).cause + "\n  ",
                             count_of(plan_.min_nodes, "node"), plan_.join_timeout.count(), present),
                 "run the same command again when more are back; it resumes");
   }

@@ -5,6 +5,8 @@
 #include <array>
 #include <string_view>
 
+#include "base/error_text.h"
+
 namespace lockstep {
 namespace {
 
@@ -39,7 +41,7 @@ constexpr auto kGpuErrors = std::to_array<GpuError>({
 }  // namespace
 
 std::string explain_gpu_error(const std::string& cause) {
-  if (cause.find("\n  fix: ") != std::string::npos) return cause;
+  if (!split_error(cause).remedy.empty()) return cause;
   for (const auto& [symptom, remedy, ends_cause] : kGpuErrors) {
     const std::size_t at = cause.find(symptom);
     if (at == std::string::npos) continue;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/console.h"
+#include "base/error_text.h"
 #include "base/hash.h"
 #include "engine/data/loader.h"
 #include "engine/data/read_error.h"
@@ -69,7 +70,6 @@ std::string current_exception_text() {
 }
 
 void rethrow_read_error(const std::string& what) {
-  constexpr std::string_view kFix = "\n  fix: ";
   try {
     throw;
   } catch (const c10::AcceleratorError&) {  // An earlier kernel's, and no fault of this data.
@@ -80,10 +80,9 @@ void rethrow_read_error(const std::string& what) {
   }
   const std::string text = current_exception_text();
   if (text.starts_with("cannot load sample ")) throw;
-  const auto fix = text.find(kFix);
-  const std::string cause = "cannot load " + what + ": " + text.substr(0, fix);
-  const std::string remedy =
-      fix == std::string::npos ? "mend or remove that data" : text.substr(fix + kFix.size());
+  const ErrorText given = split_error(text);
+  const std::string cause = "cannot load " + what + ": " + given.cause;
+  const std::string remedy = given.remedy.empty() ? "mend or remove that data" : given.remedy;
   try {
     throw;
   } catch (const UsageError&) {

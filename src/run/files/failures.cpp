@@ -6,6 +6,7 @@
 #include <cmath>
 #include <span>
 
+#include "base/error_text.h"
 #include "base/json.h"
 #include "base/os/file_time.h"
 #include "base/secrets.h"
@@ -42,8 +43,7 @@ std::int64_t last_logged_step(const Path& run_dir) {
 
 /// A Python error begins with its rank, and ends with its cause.
 std::string headline_of(const std::string& cause) {
-  const std::vector<std::string> lines =
-      split(trim(cause.substr(0, cause.find("\n  fix: "))), '\n');
+  const std::vector<std::string> lines = split(trim(split_error(cause).cause), '\n');
   if (lines.empty()) return {};
   const std::string first(trim(lines.front()));
   return first.ends_with(':') && lines.size() > 1 ? fmt::format("{} {}", first, trim(lines.back()))

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/error_text.h"
+
 namespace lockstep {
 namespace {
 
@@ -102,9 +104,6 @@ Path resolve_output(const Path& path) {
   return target;
 }
 
-std::string cause_of(const std::exception& error) {
-  const std::string_view message = error.what();
-  return std::string(message.substr(0, message.rfind("\n  fix: ")));
-}
+std::string cause_of(const std::exception& error) { return split_error(error.what()).cause; }
 
 }  // namespace lockstep

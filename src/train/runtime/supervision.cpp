@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/net/sockets.h"
+#include "base/os/running_clock.h"
 #include "base/text.h"
 #include "cluster/elastic/elastic_group.h"
 #include "cluster/launchers/supervised.h"
@@ -22,10 +23,6 @@ namespace {
 
 constexpr const char* kRunDirVariable = "LOCKSTEP_DEFAULT_RUN_DIR";
 constexpr const char* kStartVariable = "LOCKSTEP_SUPERVISED_SINCE";
-
-double clock_seconds() {
-  return Seconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 ElasticPlan elastic_plan_for(const LaunchPlan& plan, const RuntimeOptions& options,
                              const Path& run_dir, const Command& command) {
@@ -86,7 +83,7 @@ std::vector<Environment> variables_of_ranks(const LaunchPlan& plan, const Enviro
   const std::string token = make_job_token();
   for (Environment& added : ranks) {
     added[kRunDirVariable] = default_run_dir;
-    added[kStartVariable] = std::to_string(clock_seconds());
+    added[kStartVariable] = std::to_string(steady_now().count());
     if (makes_token) added[kJobTokenVariable] = token;
   }
   return ranks;
@@ -137,7 +134,7 @@ std::optional<Seconds> time_left(const LaunchPlan& plan, const RuntimeOptions& o
                                  const Environment& env) {
   const auto since = parse_double(variable(env, kStartVariable));
   if (!options.max_time || !plan.supervised || !since) return options.max_time;
-  return *options.max_time - Seconds(clock_seconds() - *since);
+  return *options.max_time - (steady_now() - Seconds(*since));
 }
 
 std::vector<int> requeue_signals(const LaunchPlan& plan, const RuntimeOptions& options) {

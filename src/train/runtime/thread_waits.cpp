@@ -10,12 +10,10 @@
 #include <mutex>
 #include <thread>
 
+#include "base/os/running_clock.h"
+
 namespace lockstep {
 namespace {
-
-double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 CpuUsage usage_at(double clock) {
   rusage usage{};
@@ -62,7 +60,7 @@ std::shared_ptr<void> make_threads_sleep() {
 void ThreadWaits::adapt() {
   const int threads = at::get_num_threads();
   if (threads == 1) return;
-  const double clock = steady_seconds();
+  const double clock = steady_now().count();
   if (!crowding_) crowding_.emplace(usage_at(clock));
   if (!crowding_->is_due(clock)) return;
   sleeping_.reset();

@@ -10,6 +10,7 @@
 #include <future>
 
 #include "base/console.h"
+#include "base/error_text.h"
 #include "base/os/environment.h"
 #include "base/text.h"
 #include "vision/images/codecs/decoder.h"
@@ -35,14 +36,11 @@ std::string attempt(const std::function<std::string()>& work) {
 
 /// Returns or throws what the attempt did, with `prefix` before the cause.
 std::string_view replay(std::string_view outcome, const std::string& prefix = {}) {
-  constexpr std::string_view kSeparator = "\n  fix: ";
   const std::string_view text = outcome.substr(1);
   if (outcome.front() == kDone) return text;
-  const std::size_t cause_end = text.rfind(kSeparator);
-  const std::string cause = prefix + std::string(text.substr(0, cause_end));
-  const std::string remedy(text.substr(cause_end + kSeparator.size()));
-  if (outcome.front() == kMisuse) throw UsageError(cause, remedy);
-  throw Error(cause, remedy);
+  const auto [cause, remedy] = split_error(text);
+  if (outcome.front() == kMisuse) throw UsageError(prefix + cause, remedy);
+  throw Error(prefix + cause, remedy);
 }
 
 /// Ranks with the same view see the same files.

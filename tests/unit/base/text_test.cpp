@@ -1,6 +1,9 @@
 #include "base/text.h"
 
 #include <gtest/gtest.h>
+#include <lockstep/error.h>
+
+#include "base/error_text.h"
 
 namespace lockstep {
 
@@ -15,6 +18,14 @@ TEST(Text, NumbersMustFillTheText) {
 TEST(Text, SuggestsOnlyCloseWords) {
   EXPECT_EQ(closest_word("max-epoch", {"max-steps", "max-epochs"}), "max-epochs");
   EXPECT_EQ(closest_word("colour", {"max-steps", "seed"}), std::nullopt);
+}
+
+TEST(Text, AnErrorSplitsIntoWhatMadeIt) {
+  const ErrorText text = split_error(Error("two\nlines", "try again").what());
+  EXPECT_EQ(text.cause, "two\nlines");
+  EXPECT_EQ(text.remedy, "try again");
+  EXPECT_EQ(split_error("a bare cause").cause, "a bare cause");
+  EXPECT_EQ(split_error("a bare cause").remedy, "");
 }
 
 TEST(Text, RanksAreListedAsRuns) {
