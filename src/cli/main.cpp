@@ -2,6 +2,8 @@
 #include <lockstep/error.h>
 
 #include <array>
+#include <cstdio>
+#include <cstdlib>
 
 #include "base/console.h"
 #include "base/text.h"
@@ -88,11 +90,23 @@ int dispatch(const std::vector<std::string>& words) {
   return command_named(asks_for_help ? "help" : first).run({words.begin() + 1, words.end()});
 }
 
+/// LibTorch would spend over a third of a short command in unregistering its operators. Exit
+/// handlers run from the last to the first, so all that is registered after this one still runs.
+void skip_teardown_of_libraries() {
+  ::on_exit(
+      [](int status, void* /*unused*/) {
+        std::fflush(nullptr);
+        std::_Exit(status);
+      },
+      nullptr);
+}
+
 }  // namespace
 }  // namespace lockstep::cli
 
 int main(int argc, char** argv) {
   using namespace lockstep;
+  cli::skip_teardown_of_libraries();
   try {
     std::vector<std::string> words(argv + 1, argv + argc);
     // torch.distributed.launch puts this before the program's own arguments.

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <iomanip>
 #include <sstream>
@@ -72,7 +73,11 @@ int main(int argc, char** argv) {
                                           .enable_model_summary = false};
   const auto play = [&](Trainer& trainer) { all.at(name)(trainer, knobs); };
   const int status = lockstep::main(argc, argv, defaults, flags, play);
-  if (knobs.variant != "second-main") return status;
+  if (knobs.variant != "second-main") {
+    // LibTorch is slow to unload, and the examples show that a program can return from main.
+    std::fflush(nullptr);
+    std::_Exit(status);
+  }
   // Should a rank ever start ranks of its own again, those must not go on to do so.
   if (std::getenv("IN_SECOND_MAIN") != nullptr) return 3;
   ::setenv("IN_SECOND_MAIN", "1", 1);
