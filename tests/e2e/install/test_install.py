@@ -162,4 +162,5 @@ def test_each_source_includes_what_it_needs(tmp_path):
     commands = [one for one in compile_commands(tmp_path) if one["file"].startswith(f"{ROOT}/src")]
     assert len(commands) > 200
     with ThreadPoolExecutor(2) as pool:
-        assert not "".join(pool.map(complaint, commands))
+        complaints = "".join(pool.map(complaint, commands))
+    assert not complaints, complaints

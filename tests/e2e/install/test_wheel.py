@@ -49,7 +49,8 @@ def as_user(environment, *command, env=None):
     hiding = ["unshare", "--mount", "sh", "-ec", HIDING, "sh", BUILD, ROOT, CACHE, "--"]
     variables = {"PATH": f"{environment}/bin:/usr/bin:/bin", "PYTHONPATH": ""}
     variables["PYTHONDONTWRITEBYTECODE"] = ""  # Or each rank would compile torch's modules again.
-    return run(*hiding, *command, env=variables | (env or {}), timeout=3600)
+    without_our_compiler = "env -u CC -u CXX -u READELF".split()
+    return run(*hiding, *without_our_compiler, *command, env=variables | (env or {}), timeout=3600)
 
 
 def check_that_it_trains(environment, env=None):
