@@ -48,12 +48,12 @@ unit_sources() {
     done
 }
 
-# The compiled files, mostly unity groups, that hold these files.
+# The compiled files, mostly unity groups, that hold these files: one for each.
 units_holding() {
   local file
   for file; do sources_for "$file"; done | sed "s|^|$root/|" |
-    awk -F '\t' 'FILENAME == "-" { wanted[$0]; next } $2 in wanted { print $1 }' - <(unit_sources) |
-    uniq
+    awk -F '\t' 'FILENAME == "-" { wanted[$0]; next } $2 in wanted { print $1; delete wanted[$2] }' \
+      - <(unit_sources) | uniq
 }
 
 # run_clang_tidy [OPTION]...: on each file that standard input lists. Findings name a wing's files by
@@ -64,13 +64,15 @@ run_clang_tidy() {
     --extra-arg="--sysroot=${sysroot:-/}" "$@" | sed -E 's|^[^:]*/lockstep-wings/[a-z]+/|src/|'
 }
 
-# precompile NAME HEADERS...: Clang's own precompiled header, $tidy_dir/NAME.pch.
+# precompile NAME HEADERS...: Clang's own precompiled header, $tidy_dir/NAME.pch. The libraries'
+# function bodies are left out, as clangd leaves them out: walking them would double the time.
 precompile() {
   printf '#include <%s>\n' "${@:2}" >"$tidy_dir/$1.h"
   "$linters/clang++-22" -ccc-install-dir "$library_prefix/bin" --target="$("$CXX" -dumpmachine)" \
     --sysroot="$sysroot" -std=gnu++20 -O2 -DNDEBUG -fPIC -DUSE_C10D_GLOO -DUSE_DISTRIBUTED \
     -isystem "$library_prefix/include" -isystem "$library_prefix/include/torch/csrc/api/include" \
-    -fpch-instantiate-templates -x c++-header "$tidy_dir/$1.h" -o "$tidy_dir/$1.pch"
+    -fpch-instantiate-templates -Xclang -skip-function-bodies \
+    -x c++-header "$tidy_dir/$1.h" -o "$tidy_dir/$1.pch"
 }
 
 # compiled_with PATTERN: the files whose compile commands match it.
