@@ -2,10 +2,10 @@
 
 #include <lockstep/error.h>
 
-#include "base/console.h"
 #include "base/os/environment.h"
 #include "base/text.h"
 #include "options/command.h"
+#include "run/terminal/follow.h"
 
 namespace lockstep::cli {
 namespace {
@@ -51,8 +51,8 @@ int print_completion(const std::vector<std::string>& arguments,
   if (shells.size() > 1 || (shells[0] != "bash" && shells[0] != "zsh")) {
     throw UsageError("there is no script for the shell '" + join(shells, " ") + "'", usage);
   }
-  console::info(std::string(shells[0] == "zsh" ? kForZsh : "") + "_lockstep_commands='" +
-                join(commands, " ") + "'\n" + kFunction);
+  to_standard_output(std::string(shells[0] == "zsh" ? kForZsh : "") + "_lockstep_commands='" +
+                     join(commands, " ") + "'\n" + kFunction + '\n');
   return 0;
 }
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/console.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -12,6 +11,7 @@
 #include "run/checkpoints/catalog.h"
 #include "run/checkpoints/directory_writer.h"
 #include "run/checkpoints/shipped_weights.h"
+#include "run/terminal/follow.h"
 #include "run/weights/safetensors.h"
 #include "run/weights/weights.h"
 
@@ -175,7 +175,7 @@ int run_inspect(const std::vector<std::string>& arguments) {
     throw UsageError(fmt::format("inspect takes one path, and was given {}", paths.size()), usage);
   }
   const Inspection found = inspect_path(paths.front());
-  console::info(as_json ? inspection_as_json(found) : inspection_as_text(found));
+  to_standard_output((as_json ? inspection_as_json(found) : inspection_as_text(found)) + '\n');
   return 0;
 }
 

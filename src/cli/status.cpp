@@ -6,6 +6,7 @@
 #include "jobs/describe.h"
 #include "jobs/sweep/control.h"
 #include "options/command.h"
+#include "run/terminal/follow.h"
 #include "run/terminal/run_view.h"
 
 namespace lockstep::cli {
@@ -17,10 +18,10 @@ void list_runs(const std::vector<Path>& directories, bool json) {
     RunView run = view_run(current_fit(directory));
     for (auto& [name, points] : run.curves)
       points = std::vector{points.back()};  // Else all add up.
-    if (json) console::info(format_status_json(run));
+    if (json) to_standard_output(format_status_json(run) + '\n');
     runs.push_back(std::move(run));
   }
-  if (!json) console::info(format_run_list(runs));
+  if (!json) to_standard_output(format_run_list(runs) + '\n');
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ int run_status(const std::vector<std::string>& arguments) {
     return 0;
   }
   if (jobs::is_job_directory(names[0])) {
-    console::info(jobs::format_job_status(names[0], json));
+    to_standard_output(jobs::format_job_status(names[0], json) + '\n');
     return 0;
   }
   if (const std::vector<Path> found = find_runs(names[0]);
@@ -52,7 +53,7 @@ int run_status(const std::vector<std::string>& arguments) {
   check_run_directory(names[0]);
   const RunView run = view_run(current_fit(names[0]));
   for (const std::string& problem : run.problems) console::warn(problem);
-  console::info(json ? format_status_json(run) : format_status(run));
+  to_standard_output((json ? format_status_json(run) : format_status(run)) + '\n');
   return 0;
 }
 

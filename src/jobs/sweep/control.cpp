@@ -92,7 +92,7 @@ void show_status(const Path& directory, bool as_json, const Environment& env) {
   for (const Trial& trial : trials)
     json["trials"][std::string(status_name(trial.status))].push_back(trial.number);
   if (const Trial* best = best_of(trials)) json["best_trial"] = best->number;
-  console::info(json.dump());
+  to_standard_output(json.dump() + '\n');
 }
 
 int wait_for(const Path& directory, const Environment& env) {

@@ -73,6 +73,9 @@ def test_a_finished_run():
     assert "such as runs/a" in run(LOCKSTEP, "logs", "runs").expect(2).err
     for command in ("status", "logs"):
         assert "no directory" in run(LOCKSTEP, command, "missing").expect(2).err
+    for command in ("status --json", "logs", "inspect"):
+        to_a_full_disk = run("sh", "-c", f'"$0" {command} runs/a >/dev/full', LOCKSTEP)
+        assert "cannot write standard output" in to_a_full_disk.expect(1).err
 
 
 def test_a_failed_run_shows_its_cause():
