@@ -46,7 +46,7 @@ std::shared_ptr<void> make_threads_sleep() {
   if (parallel == nullptr || count_processors == nullptr) return nullptr;
   // It ends the process if a thread cannot be had, so a rank never asks for many more than it has.
   const int team = std::max(count_processors() - at::get_num_threads(), 0) + 2;
-  if (team > std::max(at::get_num_threads(), 16)) return nullptr;
+  if (team > std::max(at::get_num_threads() + 2, 16)) return nullptr;
   return std::make_shared<std::jthread>([parallel, team](const std::stop_token& stop) {
     parallel([](void* /*nothing*/) {}, nullptr, team, 0);
     std::mutex mutex;

@@ -114,7 +114,18 @@ TEST_F(Kernels, AConvolutionThatCountsAMaskIsExact) {
   mask.slice(2, 9, 23).slice(3, 9, 23).zero_();
   const at::Tensor ones = values({32, 32, 3, 3}).fill_(1);
   const at::Tensor exact = at::conv2d(mask.to(at::kDouble), ones.to(at::kDouble), {}, 1, 1);
-  EXPECT_TRUE(at::conv2d(mask, ones, {}, 1, 1).to(at::kDouble).equal(exact));
+  for (const bool is_parameter : {false, true}) {
+    ones.set_requires_grad(is_parameter);
+    EXPECT_TRUE(at::conv2d(mask, ones, {}, 1, 1).to(at::kDouble).equal(exact));
+  }
+}
+
+// Activation checkpointing computes it first without a graph, and then with one.
+TEST_F(Kernels, AConvolutionHasTheSameBitsWithAndWithoutAGraph) {
+  const at::Tensor images = values({4, 32, 32, 32});
+  const at::Tensor weight = values({32, 32, 3, 3});
+  const at::Tensor without = at::conv2d(images, weight, {}, 1, 1);
+  EXPECT_TRUE(at::conv2d(images.set_requires_grad(true), weight, {}, 1, 1).equal(without));
 }
 
 TEST_F(Kernels, AViewOfAConvolutionsResultAliasesIt) {

@@ -116,6 +116,17 @@ TEST_F(Kernels, LayerNormOfEqualValuesIsZero) {
   }
 }
 
+TEST_F(Kernels, AnOutlierCostsLayerNormNoPrecision) {
+  const at::Tensor ones = values({4096}).fill_(1);
+  for (const std::int64_t place : {0, 2048, 4095}) {
+    const at::Tensor rows = values({4, 4096}).fill_(0.1);
+    rows.select(1, place).fill_(100);
+    const at::Tensor error =
+        at::layer_norm(rows, {4096}, ones, ones * 0) - at::layer_norm(rows.to(at::kDouble), {4096});
+    EXPECT_LT(error.select(1, 1).abs().max().item<double>(), 1e-6) << place;
+  }
+}
+
 // The next convolution takes its layout from these strides.
 TEST_F(Kernels, GeluOfOneChannelIsNotChannelsLast) {
   const at::Tensor images = values({2, 8, 8, 1}).permute({0, 3, 1, 2});

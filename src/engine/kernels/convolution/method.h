@@ -13,8 +13,8 @@ struct Convolution {
   Index filters;  ///< Output channels.
   bool is_depthwise;
   at::MemoryFormat format;  ///< Of the results.
-  /// Neither operand is being trained. It may be counting a mask, and need its zeros exact.
-  bool is_fixed;
+  /// Such weights may be counting a mask, and need its zeros exact.
+  bool has_hand_made_weights;
 
   [[nodiscard]] Index pixels_in() const { return windows.y.input * windows.x.input; }
   [[nodiscard]] Index pixels_out() const { return windows.y.output * windows.x.output; }

@@ -1,4 +1,4 @@
-// Chooses how to compute a convolution, by its types and shapes.
+// Chooses how to compute a convolution.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
@@ -19,7 +19,6 @@ struct ConvolutionSettings {
   bool transposed;
   at::IntArrayRef output_padding;
   std::int64_t groups;
-  bool is_fixed = false;
 };
 
 /// A step that takes gradients itself does so under autocast, which would narrow the methods' own
@@ -27,6 +26,20 @@ struct ConvolutionSettings {
 struct NoAutocast {
   c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
 };
+
+/// A box, a blur or an edge filter repeats a value in its first 3×3 window. Trained weights do not.
+bool is_hand_made(const at::Tensor& weight) {
+  if (!is_floats(weight) || weight.size(2) != 3 || weight.size(3) != 3) return false;
+  const auto value = [&](Index tap) {
+    return weight.const_data_ptr<float>()[tap / 3 * weight.stride(2) + tap % 3 * weight.stride(3)];
+  };
+  for (Index tap = 1; tap < 9; ++tap) {
+    for (Index earlier = 0; earlier < tap; ++earlier) {
+      if (value(tap) == value(earlier)) return true;
+    }
+  }
+  return false;
+}
 
 /// For a transposed convolution, the one of which it is the input's gradient.
 std::optional<Convolution> shape_of(const at::Tensor& input, const at::Tensor& weight,
@@ -67,7 +80,7 @@ std::optional<Convolution> shape_of(const at::Tensor& input, const at::Tensor& w
                      weight.size(0),
                      is_depthwise,
                      is_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous,
-                     how.is_fixed};
+                     is_hand_made(weight)};
 }
 
 const ConvolutionMethod* method_for(const std::optional<Convolution>& shape,
@@ -166,13 +179,7 @@ at::Tensor convolution(const at::Tensor& input, const at::Tensor& weight, const 
                        at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
                        bool transposed, at::IntArrayRef output_padding, std::int64_t groups) {
   const NoAutocast no_autocast;
-  const ConvolutionSettings how{stride,
-                                padding,
-                                dilation,
-                                transposed,
-                                output_padding,
-                                groups,
-                                !input.requires_grad() && !weight.requires_grad()};
+  const ConvolutionSettings how{stride, padding, dilation, transposed, output_padding, groups};
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   const at::ScalarType type = input.scalar_type();
   if (!is_emulated(type) || weight.dtype() != type || (bias.defined() && bias.dtype() != type)) {

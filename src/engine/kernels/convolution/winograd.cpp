@@ -38,8 +38,8 @@ bool suits_winograd(const Convolution& shape, bool /*needs_input_gradient*/) {
   const bool repays_sums =
       threads == 1 || (4 * tiles >= std::max(windows.channels, shape.filters) &&
                        threads * windows.channels * shape.filters <= kMostSums);
-  return suits_wide_loops(shape) && !shape.is_depthwise && !shape.is_fixed && repays_sums &&
-         fits(windows.y) && fits(windows.x) &&
+  return suits_wide_loops(shape) && !shape.is_depthwise && !shape.has_hand_made_weights &&
+         repays_sums && fits(windows.y) && fits(windows.x) &&
          std::min(windows.channels, shape.filters) >= kLeastWinogradChannels &&
          3 * kPlanes * (tiles + kTilesOfWeights) <= 2 * products;
 }

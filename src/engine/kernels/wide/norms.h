@@ -44,7 +44,10 @@ template <typename Lanes>
 [[gnu::flatten]] Moments moments(const float* x, Runs runs) {
   const auto count = static_cast<double>(runs.count * runs.length);
   const Index lead = lead_in(runs);
-  const float origin = *x;  // So that equal values have exactly their own mean.
+  // Equal values then have exactly their own mean. As the median of three, it is no lone outlier.
+  const float middle = x[runs.count / 2 * runs.stride + runs.length / 2];
+  const float last = x[(runs.count - 1) * runs.stride + runs.length - 1];
+  const float origin = std::max(std::min(*x, last), std::min(std::max(*x, last), middle));
   const auto value = [&](Index at, auto part) {
     __builtin_prefetch(x + at + lead, 0, 2);
     return part.load(x + at) - origin;
